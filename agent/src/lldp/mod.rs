@@ -1,0 +1,1 @@
+//! The switch behind each Ethernet port, from lldpd.

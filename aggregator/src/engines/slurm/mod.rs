@@ -1,0 +1,1 @@
+//! Keeps a live Slurm current.

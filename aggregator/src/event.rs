@@ -1,0 +1,40 @@
+//! What the tasks around the reconcile loop tell it.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tokio::sync::mpsc;
+use topofleet_common::{NodeName, Timestamp, report::NodeReport};
+use topofleet_topology::{ScheduledNode, SourceData};
+
+use crate::engines::EngineStatus;
+
+pub type Events = mpsc::Sender<Event>;
+
+#[derive(Debug)]
+pub enum Event {
+    AgentConnected {
+        node: NodeName,
+        address: SocketAddr,
+    },
+    /// Holds only the sections that arrived.
+    AgentReported(NodeReport),
+    AgentDisconnected(NodeName),
+    SourceRead {
+        source: String,
+        data: Arc<SourceData>,
+        observed_at: Timestamp,
+    },
+    SourceFailed {
+        source: String,
+        error: String,
+    },
+    /// The whole list of one engine's nodes. Several engines' lists add up.
+    SchedulerNodes {
+        engine: String,
+        nodes: Vec<ScheduledNode>,
+    },
+    Engine {
+        engine: String,
+        status: EngineStatus,
+    },
+}

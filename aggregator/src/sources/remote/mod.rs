@@ -1,0 +1,1 @@
+//! Fabric managers, and a site's own source.

@@ -1,0 +1,1 @@
+//! Asks one agent of each fabric to map it.

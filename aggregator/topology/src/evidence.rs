@@ -1,0 +1,81 @@
+//! Everything that is known about a cluster at one moment.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use topofleet_common::{
+    DomainAnswer, Guid, NodeName, SmolStr, Timestamp, cabling::Cabling, report::NodeReport,
+};
+
+/// Cheap to clone: the large parts are shared.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    /// By the name that operators see, such as a file's path or `netq`.
+    pub sources: BTreeMap<String, Source>,
+    pub agents: BTreeMap<NodeName, Arc<Agent>>,
+    /// The nodes to schedule. `None`: every named host.
+    pub scheduled: Option<Arc<[ScheduledNode]>>,
+    /// Descriptions that replace the fabric's own, by node or port GUID.
+    pub name_map: Arc<BTreeMap<Guid, SmolStr>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// The last good data.
+    pub data: Arc<SourceData>,
+    /// When that was true. Where two sources differ about a cable the newer wins; sources of the
+    /// same moment add up.
+    pub observed_at: Timestamp,
+    /// Why the latest attempt failed.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceData {
+    pub cabling: Cabling,
+    /// An agent's own answer wins over these.
+    pub trays: Vec<Tray>,
+}
+
+/// What a fabric manager, a label or a saved file says about one tray's NVLink domain.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tray {
+    /// Joined to an agent's GPUs first.
+    pub location: Option<TrayKey>,
+    /// The fallback, which also covers nodes with no agent.
+    pub node: Option<NodeName>,
+    pub answer: DomainAnswer,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TrayKey {
+    pub chassis_serial: SmolStr,
+    pub slot: u8,
+    pub tray: u8,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    /// The latest of each section.
+    pub report: NodeReport,
+    /// `None` while it is connected, and for a report read from a file.
+    pub silent_since: Option<Timestamp>,
+    /// When the RDMA or the neighbours section last changed.
+    pub ports_changed_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScheduledNode {
+    /// The spelling that outputs use.
+    pub name: NodeName,
+    /// Other names for the same machine, such as Slurm's NodeHostname and NodeAddr.
+    pub aliases: Vec<NodeName>,
+}
+
+impl From<NodeName> for ScheduledNode {
+    fn from(name: NodeName) -> Self {
+        Self { name, aliases: Vec::new() }
+    }
+}

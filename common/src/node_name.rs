@@ -1,0 +1,122 @@
+//! Node names, and the order that people expect of them.
+
+use std::{cmp::Ordering, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InvalidId, SmolStr};
+
+/// A name that is safe in a hostlist, a file name and a command line. Cheap to clone.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "SmolStr")]
+pub struct NodeName(SmolStr);
+
+impl NodeName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// What all spellings of this name share: lower case, without the domain suffix.
+    pub fn key(&self) -> SmolStr {
+        use smol_str::StrExt;
+        short(&self.0).to_ascii_lowercase_smolstr()
+    }
+}
+
+/// A host name without its domain suffix. An address used as a name stays whole.
+pub(crate) fn short(name: &str) -> &str {
+    match name.split_once('.') {
+        Some((host, _)) if !host.bytes().all(|byte| byte.is_ascii_digit()) => host,
+        _ => name,
+    }
+}
+
+impl TryFrom<SmolStr> for NodeName {
+    type Error = InvalidId;
+
+    fn try_from(text: SmolStr) -> Result<Self, InvalidId> {
+        let valid = text.len() <= 253
+            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        if valid {
+            Ok(Self(text))
+        } else {
+            Err(InvalidId::new(&text, "a node name (a letter or digit, then those or - _ .)"))
+        }
+    }
+}
+
+impl FromStr for NodeName {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        SmolStr::new(text).try_into()
+    }
+}
+
+impl std::borrow::Borrow<str> for NodeName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<str> for NodeName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(&self.0)
+    }
+}
+
+/// Compares runs of digits as numbers, so that `n9` comes before `n10`.
+pub fn natural_order(left: &str, right: &str) -> Ordering {
+    fn number(text: &[u8]) -> (&[u8], &[u8]) {
+        let (digits, rest) = text.split_at(text.iter().take_while(|b| b.is_ascii_digit()).count());
+        (&digits[digits.iter().take_while(|&&digit| digit == b'0').count()..], rest)
+    }
+
+    let (mut a, mut b) = (left.as_bytes(), right.as_bytes());
+    while let (Some(x), Some(y)) = (a.first(), b.first()) {
+        let order;
+        if x.is_ascii_digit() && y.is_ascii_digit() {
+            let ((m, rest_a), (n, rest_b)) = (number(a), number(b));
+            (order, a, b) = (m.len().cmp(&n.len()).then(m.cmp(n)), rest_a, rest_b);
+        } else {
+            (order, a, b) = (x.cmp(y), &a[1..], &b[1..]);
+        }
+        if order.is_ne() {
+            return order;
+        }
+    }
+    a.len().cmp(&b.len()).then_with(|| left.cmp(right))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_share_a_key() {
+        let key = |text: &str| text.parse::<NodeName>().unwrap().key();
+        assert_eq!(key("GPU01.Example.org"), "gpu01");
+        assert_ne!(key("10.0.0.1"), key("10.0.0.2"));
+    }
+
+    #[test]
+    fn names_that_would_be_syntax_are_refused() {
+        for text in ["", "-n", "a b", "n[1-2]", "a,b", "../x", "a\nb", "n=1"] {
+            assert!(text.parse::<NodeName>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn numbers_sort_by_value() {
+        let mut names = ["n10", "n9", "n", "n09", "m100", "n9a"];
+        names.sort_by(|a, b| natural_order(a, b));
+        assert_eq!(names, ["m100", "n", "n09", "n9", "n9a", "n10"]);
+    }
+}

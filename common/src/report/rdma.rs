@@ -1,0 +1,104 @@
+//! A node's RDMA ports, and the switch behind each.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Guid, Rate, SmolStr};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rdma {
+    pub ports: Vec<RdmaPort>,
+    /// What could not be read. `ports` may then be incomplete.
+    pub errors: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RdmaPort {
+    pub device: SmolStr,
+    pub port: u8,
+    pub role: PortRole,
+    pub link_layer: LinkLayer,
+    pub node_guid: Option<Guid>,
+    pub port_guid: Option<Guid>,
+    pub lid: Option<u16>,
+    pub sm_lid: Option<u16>,
+    pub state: PortState,
+    pub physical_state: PhysicalState,
+    pub rate: Rate,
+    pub pci_address: Option<SmolStr>,
+    /// The network interface on this port.
+    pub interface: Option<SmolStr>,
+}
+
+/// Only `Data` ports shape the topology.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PortRole {
+    #[default]
+    Data,
+    /// A ConnectX-8 `smiN` port, which repeats a data port's GUID.
+    Plane,
+    /// Manages the NVLink switches of an HGX board.
+    NvlinkBridge,
+    VirtualFunction,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LinkLayer {
+    #[default]
+    Unknown,
+    InfiniBand,
+    Ethernet,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PortState {
+    #[default]
+    Unknown,
+    Down,
+    Init,
+    Armed,
+    Active,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PhysicalState {
+    #[default]
+    Unknown,
+    Sleep,
+    Polling,
+    Disabled,
+    Training,
+    LinkUp,
+    ErrorRecovery,
+    Test,
+}
+
+/// From a one-hop query on InfiniBand, and from LLDP on Ethernet.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Neighbours {
+    pub ports: Vec<Neighbour>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Neighbour {
+    /// With `port`, names an [`RdmaPort`]. The members of a bond share both.
+    pub device: SmolStr,
+    pub port: u8,
+    /// The physical interface, on Ethernet.
+    pub interface: Option<SmolStr>,
+    /// The far end, or why it is not known.
+    pub attachment: Result<Attachment, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// As in [`crate::cabling::Switch::guid`].
+    pub switch: Guid,
+    /// Untrusted text.
+    pub description: SmolStr,
+    /// The switch port's number or name.
+    pub port: SmolStr,
+}

@@ -1,0 +1,1 @@
+//! What both daemons need from their host.

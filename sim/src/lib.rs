@@ -1,0 +1,3 @@
+//! Cluster models and stand-in hardware.
+
+pub mod servers;
