@@ -1,1 +1,14 @@
 //! What both daemons need from their host.
+
+mod backoff;
+pub mod command;
+pub mod config;
+mod file;
+pub mod log;
+mod secret;
+pub mod systemd;
+
+pub use backoff::{Backoff, jitter};
+pub use file::{PRIVATE, PUBLIC, create_private_dir, write_if_changed};
+pub use log::printable;
+pub use secret::Secret;
