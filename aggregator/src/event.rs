@@ -28,6 +28,8 @@ pub enum Event {
         source: String,
         error: String,
     },
+    /// A source that was made at run time no longer exists.
+    SourceRemoved(String),
     /// The whole list of one engine's nodes. Several engines' lists add up.
     SchedulerNodes {
         engine: String,
