@@ -1,0 +1,3 @@
+//! The cluster model, and the real planner run on it.
+
+mod shapes;
