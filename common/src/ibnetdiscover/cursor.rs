@@ -1,0 +1,128 @@
+//! Takes numbers and marks off the front of a line.
+
+use crate::Guid;
+
+/// The rest of a line.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'a>(pub &'a [u8]);
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    pub fn take<const N: usize>(&mut self, mark: &[u8; N]) -> Option<()> {
+        self.0 = self.0.split_first_chunk().filter(|(head, _)| *head == mark)?.1;
+        Some(())
+    }
+
+    #[inline]
+    pub fn blanks(&mut self) -> &mut Self {
+        while let [b' ' | b'\t', rest @ ..] = self.0 {
+            self.0 = rest;
+        }
+        self
+    }
+
+    pub fn word(&mut self) -> &'a [u8] {
+        let length = self.blanks().0.iter().take_while(|byte| !byte.is_ascii_whitespace()).count();
+        let word;
+        (word, self.0) = self.0.split_at(length);
+        word
+    }
+
+    #[inline]
+    pub fn decimal<T: TryFrom<u32>>(&mut self) -> Option<T> {
+        let (mut value, length) = (0_u32, self.0.len());
+        while let [digit @ b'0'..=b'9', rest @ ..] = self.0 {
+            value = value.checked_mul(10)?.checked_add(u32::from(digit - b'0'))?;
+            self.0 = rest;
+        }
+        T::try_from(value).ok().filter(|_| self.0.len() < length)
+    }
+
+    #[inline]
+    pub fn hex(&mut self) -> Option<u64> {
+        let mut value = 0_u64;
+        while let Some((word, rest)) = self.0.split_first_chunk()
+            && let Some(digits) = eight_digits(*word)
+        {
+            if value >> 32 != 0 {
+                return None;
+            }
+            (value, self.0) = (value << 32 | u64::from(digits), rest);
+            if !rest.first().is_some_and(u8::is_ascii_hexdigit) {
+                return Some(value);
+            }
+        }
+        self.0.first().filter(|byte| byte.is_ascii_hexdigit())?;
+        while let Some(digit) = self.0.first().and_then(|&byte| char::from(byte).to_digit(16)) {
+            value = value.checked_mul(16)? | u64::from(digit);
+            self.0 = &self.0[1..];
+        }
+        Some(value)
+    }
+
+    #[inline]
+    pub fn prefixed_hex(&mut self) -> Option<u64> {
+        self.take(b"0x")?;
+        self.hex()
+    }
+
+    /// `(GUID)`, or zero where there is none.
+    #[inline]
+    pub fn port_guid(&mut self) -> Option<Guid> {
+        if self.blanks().take(b"(").is_none() {
+            return Some(Guid(0));
+        }
+        let guid = self.hex()?;
+        self.take(b")").map(|()| Guid(guid))
+    }
+
+    /// `[PORT]`, and past the `[ext N]` that `-g` adds for a chassis' outer ports.
+    #[inline]
+    pub fn port(&mut self) -> Option<u8> {
+        self.take(b"[")?;
+        let port = self.decimal()?;
+        self.take(b"]")?;
+        if self.take(b"[ext").is_some() {
+            self.blanks().decimal::<u32>()?;
+            self.take(b"]")?;
+        }
+        Some(port)
+    }
+}
+
+/// Reads eight lower-case hex digits at once. Most of a dump is GUIDs.
+#[inline]
+fn eight_digits(text: [u8; 8]) -> Option<u32> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let text = u64::from_be_bytes(text);
+    let nibbles = ((text & (EACH * 0xf)) + ((text >> 6) & EACH) * 9) & (EACH * 0xf);
+    // Only digits come back the same when their values are spelt again.
+    let letters = ((nibbles + EACH * 6) >> 4) & EACH;
+    if nibbles + EACH * 0x30 + letters * 0x27 != text {
+        return None;
+    }
+    let bytes = (nibbles | nibbles >> 4) & 0x00ff_00ff_00ff_00ff;
+    let pairs = (bytes | bytes >> 8) & 0x0000_ffff_0000_ffff;
+    Some((pairs | pairs >> 16) as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hex_agrees_with_the_standard_library() {
+        for length in 1..=18 {
+            for at in 0..length {
+                for byte in 0..=255 {
+                    let mut text = b"9a0f1b2c3d4e5f6a7b"[..length].to_vec();
+                    text[at] = byte;
+                    let digits = text.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
+                    let expected =
+                        u64::from_str_radix(str::from_utf8(&text[..digits]).unwrap(), 16);
+                    assert_eq!(Cursor(&text).hex(), expected.ok(), "{text:?}");
+                }
+            }
+        }
+    }
+}

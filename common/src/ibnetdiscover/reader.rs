@@ -1,0 +1,237 @@
+//! Sorts a file's lines into dumps, past whatever else was logged with them.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+
+use super::{
+    Error,
+    dump::Dump,
+    line::{self, Line},
+    verdict::{self, Gap},
+};
+use crate::{cabling::Cabling, text};
+
+/// `-s` prints about 50 MB of progress for a full subnet. Past this, no dump is coming.
+const LONGEST_PREAMBLE: usize = 96 << 20;
+/// Hosts whose dumps pdsh may interleave: one for each rail of several clusters.
+const MOST_HOSTS: usize = 256;
+/// Enough complaints to judge a sweep by.
+const MOST_WARNINGS: usize = 4096;
+/// A terminal that wraps at 80 columns breaks no line of a dump into more bytes than this.
+const LONGEST_LINE: usize = 320;
+
+#[derive(Default)]
+pub(super) struct Reader {
+    number: u32,
+    bytes: usize,
+    /// The start of the file, to say what it is if it is no dump.
+    head: Vec<u8>,
+    dump: Dump,
+    /// The dumps whose lines start with `HOST:`.
+    by_host: BTreeMap<Vec<u8>, Dump>,
+    /// Oldest first.
+    finished: Vec<(Cabling, Option<Gap>)>,
+    saw_device: bool,
+    /// A line that did not parse, which the next one may complete.
+    broken: Option<(u32, Vec<u8>)>,
+    cut: Option<Gap>,
+}
+
+impl Reader {
+    pub fn lines(&mut self, lines: &[u8]) -> Result<(), Error> {
+        if self.head.len() < 4096 {
+            self.head.extend(lines.iter().take(16 << 10));
+        }
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', lines) {
+            self.line(&lines[start..end])?;
+            start = end + 1;
+        }
+        if start < lines.len() {
+            self.line(&lines[start..])?;
+        }
+        self.bytes += lines.len();
+        if self.bytes > LONGEST_PREAMBLE && !self.has_devices() {
+            return Err(self.other_kind());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn line(&mut self, text: &[u8]) -> Result<(), Error> {
+        self.number += 1;
+        if self.broken.is_none() {
+            if let Some(link) = line::link(text) {
+                return self.dump.link(self.number, &link);
+            }
+            match line::parse(text) {
+                Some(Line::Start) | None => {}
+                Some(line) => return self.dump.add(self.number, line),
+            }
+        }
+        self.unusual(text)
+    }
+
+    #[cold]
+    fn unusual(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let decoded = text::lossless(bytes);
+        let plain = text::plain(&decoded);
+        let text = plain.as_bytes();
+        let found = line::search(text);
+        if let Some((number, mut joined)) = self.broken.take() {
+            let own = matches!(&found, Some((_, line)) if !matches!(line, Line::Comment));
+            if !own && !text.is_empty() && joined.len() + text.len() <= LONGEST_LINE {
+                joined.extend_from_slice(text);
+                match line::search(&joined) {
+                    Some((prefix, line)) => return self.add(number, prefix, line),
+                    None => self.broken = Some((number, joined)),
+                }
+                return Ok(());
+            }
+            self.damaged(number, &joined);
+        }
+        if let Some((prefix, line)) = found {
+            return self.add(self.number, prefix, line);
+        } else if line::is_damaged(text) {
+            self.broken = Some((self.number, text.to_vec()));
+        } else if let Some(query) = line::unanswered(text) {
+            let number = self.number;
+            let dump = self.dump_of(first_word(text))?;
+            if dump.unanswered.len() < MOST_WARNINGS {
+                dump.unanswered.push((query, number));
+            }
+        }
+        Ok(())
+    }
+
+    fn damaged(&mut self, number: u32, text: &[u8]) {
+        let dump = self.by_host.get_mut(first_word(text)).unwrap_or(&mut self.dump);
+        dump.damaged(number, "this line is cut short or damaged");
+    }
+
+    fn dump_of(&mut self, prefix: &[u8]) -> Result<&mut Dump, Error> {
+        let prefix = prefix.trim_ascii();
+        let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+        if !prefix.strip_suffix(b":").is_some_and(|host| host.iter().all(in_name)) {
+            return Ok(&mut self.dump);
+        }
+        if self.by_host.len() == MOST_HOSTS && !self.by_host.contains_key(prefix) {
+            return Err(Error::TooMany { line: self.number, what: "hosts' dumps" });
+        }
+        Ok(self.by_host.entry(prefix.to_vec()).or_default())
+    }
+
+    fn add(&mut self, number: u32, prefix: &[u8], line: Line) -> Result<(), Error> {
+        if matches!(line, Line::Comment) {
+            return Ok(());
+        }
+        let dump = self.dump_of(prefix)?;
+        if !matches!(line, Line::Start) {
+            return dump.add(number, line);
+        }
+        // A sweep complains before it prints its banner.
+        let mut earlier = std::mem::take(dump);
+        let theirs = earlier.unanswered.partition_point(|&(_, line)| line < earlier.last_record);
+        dump.unanswered = earlier.unanswered.split_off(theirs);
+        dump.add(number, line)?;
+        self.close(earlier);
+        Ok(())
+    }
+
+    fn close(&mut self, mut dump: Dump) {
+        self.saw_device |= dump.last_record != 0;
+        if !dump.nodes.is_empty() {
+            let gap = verdict::gap(&mut dump);
+            self.finished.push((dump.into_cabling(), gap));
+        }
+    }
+
+    fn has_devices(&self) -> bool {
+        self.saw_device
+            || self.by_host.values().chain([&self.dump]).any(|dump| dump.last_record != 0)
+    }
+
+    fn other_kind(&self) -> Error {
+        let head = text::lossless(&self.head);
+        let mut lines = head.lines().map(str::trim).filter(|line| !line.is_empty());
+        let complaint =
+            lines.clone().find(|line| line.contains("iberror") || line.contains("ibwarn"));
+        Error::OtherKind(match (text::kind(&head), complaint.or(lines.next())) {
+            (_, None) => return Error::Empty,
+            (Some(kind), _) if !kind.starts_with("an ibnetdiscover") => {
+                format!("it looks like {kind}")
+            }
+            (_, Some(line)) => format!("it says {:?}", &line[..line.floor_char_boundary(120)]),
+        })
+    }
+
+    pub fn cut_short(&mut self, cause: String) {
+        self.cut = Some((self.number + 1, cause));
+    }
+
+    pub fn finish(mut self, allow_partial: bool) -> Result<Cabling, Error> {
+        if let Some((number, text)) = self.broken.take() {
+            self.damaged(number, &text);
+        }
+        let mut gap = self.cut.take();
+        let by_host = std::mem::take(&mut self.by_host);
+        for dump in by_host.into_values().chain([std::mem::take(&mut self.dump)]) {
+            if dump.last_record == 0 && dump.banner != 0 {
+                let cause = "no device follows this banner; was the file cut short?";
+                gap.get_or_insert((dump.banner, cause.into()));
+            }
+            self.close(dump);
+        }
+        if self.finished.is_empty() {
+            return Err(match gap {
+                _ if self.saw_device => Error::NoSwitch,
+                Some((line, cause)) => Error::Partial { line, cause },
+                None => self.other_kind(),
+            });
+        }
+        let (mut cabling, inner) = latest_of_each_fabric(self.finished);
+        match gap.or(inner) {
+            Some((line, cause)) if !allow_partial => return Err(Error::Partial { line, cause }),
+            gap => cabling.partial = gap.is_some(),
+        }
+        if cabling.endpoints.is_empty() && cabling.trunks.is_empty() {
+            return Err(Error::NoSwitch);
+        }
+        Ok(cabling)
+    }
+}
+
+fn first_word(text: &[u8]) -> &[u8] {
+    text.split(u8::is_ascii_whitespace).next().unwrap_or_default()
+}
+
+/// Dumps that share a switch are of one fabric, and its last whole one is kept. A gap counts unless a
+/// later dump makes up for it.
+fn latest_of_each_fabric(mut dumps: Vec<(Cabling, Option<Gap>)>) -> (Cabling, Option<Gap>) {
+    if dumps.len() == 1 {
+        return dumps.remove(0);
+    }
+    let first_of_its_fabric = |seen: &mut HashSet<_>, cabling: &Cabling| {
+        let new = !cabling.switches.iter().any(|switch| seen.contains(&switch.guid));
+        if new {
+            seen.extend(cabling.switches.iter().map(|switch| switch.guid));
+        }
+        new
+    };
+    dumps.reverse();
+    let mut seen = HashSet::default();
+    let mut latest = dumps.iter().filter(|(cabling, _)| first_of_its_fabric(&mut seen, cabling));
+    let gap = latest.find_map(|(_, gap)| gap.clone());
+
+    dumps.sort_by_key(|(_, gap)| gap.is_some());
+    let (mut all, mut seen) = (Cabling::default(), HashSet::default());
+    for (cabling, _) in dumps {
+        if first_of_its_fabric(&mut seen, &cabling) {
+            all.switches.extend(cabling.switches);
+            all.endpoints.extend(cabling.endpoints);
+            all.trunks.extend(cabling.trunks);
+        }
+    }
+    (all, gap)
+}

@@ -1,0 +1,104 @@
+//! Tells a dump that lacks part of the fabric from one with the oddities that whole dumps have: a
+//! cable listed from one end, an adapter without a record, a warning about a hung host.
+
+use super::dump::{Dump, Slot};
+use crate::cabling::EndpointKind;
+
+/// A line and a cause.
+pub(super) type Gap = (u32, String);
+
+/// Fewer of anything than this is an oddity, however small the fabric.
+const SEVERAL: usize = 3;
+
+pub(super) fn gap(dump: &mut Dump) -> Option<Gap> {
+    dump.damage
+        .take()
+        .or_else(|| switch_without_record(dump))
+        .or_else(|| Some((dump.opened?, "the file ends inside this record".into())))
+        .or_else(|| adapters_without_records(dump))
+        .or_else(|| ports_left_out(dump))
+        .or_else(|| unanswered_queries(dump))
+}
+
+fn switch_without_record(dump: &Dump) -> Option<Gap> {
+    let (node, (line, port)) = dump.nodes.iter().find_map(|node| Some((node, node.awaited?)))?;
+    let (guid, name) = (node.switch.guid, &node.switch.description);
+    let cause = format!(
+        "port {port} leads to switch {guid} {name:?}, which has no record; was the file cut short?"
+    );
+    Some((line, cause))
+}
+
+/// A switch's record says all that matters of its adapters, so their own records only show whether
+/// the file goes on to its end. ibnetdiscover prints the adapter that it ran on last.
+fn adapters_without_records(dump: &Dump) -> Option<Gap> {
+    let adapters =
+        dump.endpoints.iter().zip(&dump.sightings).filter(|(endpoint, sighting)| {
+            endpoint.kind != EndpointKind::Router && !sighting.replaced
+        });
+    let mut lacking = adapters.clone().filter(|(_, sighting)| !sighting.by_itself);
+    let (count, all) = (lacking.clone().count(), adapters.count());
+    let (endpoint, sighting) = lacking.clone().next()?;
+    let origin = dump.origin.map(|(node, _)| node);
+    let cut = count == all
+        || lacking.any(|(endpoint, _)| Some(endpoint.node_guid) == origin)
+        || !dump.origin_has_record && count >= SEVERAL && count > all / 20;
+    let cause = format!(
+        "port {} leads to adapter {:?}, and {count} of {all} adapters have no record; was the file cut short?",
+        endpoint.attached.port.0, endpoint.description,
+    );
+    cut.then_some((sighting.line, cause))
+}
+
+/// An unfiltered `-p` has a line for every port of every switch, down to port 1.
+fn ports_left_out(dump: &Dump) -> Option<Gap> {
+    if !dump.lists_uncabled {
+        return None;
+    }
+    let listed = |switch: u32, port| match dump.nodes[switch as usize].slot(port) {
+        Slot::Endpoint(at) => dump.sightings[at as usize].by_switch,
+        slot => slot != Slot::Unlisted,
+    };
+    let far_ends = dump.nodes.iter().flat_map(|node| &node.slots).filter_map(|slot| match *slot {
+        Slot::Switch { peer, port, .. } => Some((peer, port)),
+        _ => None,
+    });
+    let mut expected = dump.last_listed.map(|switch| (switch, 1)).into_iter().chain(far_ends);
+    let (switch, port) = expected.find(|&(switch, port)| !listed(switch, port))?;
+    let name = &dump.nodes[switch as usize].switch.description;
+    let cause = format!("the list ends without port {port} of {name:?}; was the file cut short?");
+    Some((dump.last_record, cause))
+}
+
+/// A few silent devices are faults of the fabric, and findings will name them. A switch that did not
+/// describe its ports, or silence behind over one cable in a hundred, is a failing sweep.
+fn unanswered_queries(dump: &mut Dump) -> Option<Gap> {
+    let mut queries = std::mem::take(&mut dump.unanswered);
+    queries.sort();
+    queries.dedup_by(|later, earlier| later.0 == earlier.0);
+    queries.retain(|(query, _)| hides_a_cable(dump, &query.path));
+    let line = queries.iter().map(|&(_, line)| line).min()?;
+    let slots = dump.nodes.iter().flat_map(|node| &node.slots);
+    let trunk_ends = slots.filter(|slot| matches!(slot, Slot::Switch { .. })).count();
+    let cables = dump.endpoints.len() + trunk_ends / 2;
+    let (count, by_switch) = (queries.len(), queries.iter().filter(|row| row.0.by_switch).count());
+    let cause = format!("ibnetdiscover got no answer about {count} ports, so the sweep is partial");
+    (by_switch >= SEVERAL || count >= SEVERAL && count > cables / 100).then_some((line, cause))
+}
+
+/// Whether a directed route ends at a switch port on which the dump shows nothing. Without the
+/// sweep's origin, it has to be assumed.
+fn hides_a_cable(dump: &Dump, path: &[u8]) -> bool {
+    let Some((node, port_guid)) = dump.origin else { return true };
+    let from_adapter = || {
+        let adapter = dump.endpoints.iter().find(|endpoint| endpoint.guid == port_guid)?;
+        Some((*dump.index.get(&adapter.attached.switch)?, path.get(1..)?))
+    };
+    let start = dump.index.get(&node).map(|&at| (at, path)).or_else(from_adapter);
+    let Some((mut at, [hops @ .., last])) = start else { return false };
+    for &hop in hops {
+        let Slot::Switch { peer, .. } = dump.nodes[at as usize].slot(hop) else { return false };
+        at = peer;
+    }
+    matches!(dump.nodes[at as usize].slot(*last), Slot::Unlisted | Slot::Uncabled)
+}

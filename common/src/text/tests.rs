@@ -1,0 +1,91 @@
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+
+use super::*;
+
+const TEXT: &str = "gpu01 büro\n\ngpu02\n";
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+    packed.write_all(bytes).unwrap();
+    packed.finish().unwrap()
+}
+
+fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(unit).collect()
+}
+
+fn streamed(input: impl Read) -> Vec<u8> {
+    let mut all = Vec::new();
+    stream(input, |lines| all.write_all(lines)).unwrap();
+    all
+}
+
+#[test]
+fn every_saved_form_reads_the_same() {
+    let marked = format!("\u{feff}{}", TEXT.replace('\n', "\r\n"));
+    let forms = [
+        marked.clone().into_bytes(),
+        TEXT.replace('\n', "\r").replace("\r\r", "\r\n\r").into_bytes(),
+        TEXT.replace('\n', "\r\r\n").into_bytes(),
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(TEXT, u16::to_le_bytes),
+        utf16(TEXT, u16::to_be_bytes),
+        TEXT.chars().map(|letter| letter as u8).collect(),
+        gzip(&utf16(&marked, u16::to_le_bytes)),
+        [gzip(b"gpu01 "), gzip("büro\n\ngpu02\n".as_bytes())].concat(),
+        "\x1b]0;root@head\x07\x1b[01;32mgpu01\x1b(B\x1b[m\x1b[8Cbüro\n\ngpx\x08u02\n\x1a".into(),
+    ];
+    for form in forms {
+        assert_eq!(decode(&form).unwrap(), TEXT, "{form:?}");
+        assert_eq!(lossless(&streamed(&form[..])), TEXT);
+    }
+}
+
+#[test]
+fn old_mac_line_ends_keep_blank_lines() {
+    assert_eq!(decode(b"a\r\rb\r").unwrap(), "a\n\nb\n");
+}
+
+#[test]
+fn chunks_lose_nothing() {
+    for end in ["\n", "\r\n", "\r", " "] {
+        let text: String = (0..60_000).map(|number| format!("n{number}{end}")).collect();
+        assert!(streamed(text.as_bytes()) == decode(text.as_bytes()).unwrap().as_bytes());
+    }
+}
+
+#[test]
+fn other_files_are_named() {
+    let error = |bytes: &[u8]| decode(bytes).unwrap_err().to_string();
+    assert!(error(b"PK\x03\x04....").contains("zip"));
+    assert!(error(&gzip(&[&[b'a'; 257][..], b"ustar\0"].concat())).contains("tar"));
+    assert!(error(&[0; 5000]).contains("binary"));
+    assert!(error(&[&[b'a'; 5000][..], &[0; 9]].concat()).contains("NUL"));
+    assert!(error(&gzip(TEXT.as_bytes())[..20]).contains("cut short"));
+    assert!(read_file(".").unwrap_err().to_string().contains("folder"));
+    assert_eq!(kind("# made by hand\nSwitchName=s1 Nodes=n1"), Some("a Slurm topology.conf"));
+    assert_eq!(kind(" [\n {\"a\": 1}]"), Some("JSON"));
+    assert_eq!(kind("gpu[01-04]\n"), None);
+}
+
+#[test]
+fn the_limit_counts_unpacked_bytes() {
+    let packed = gzip(&[b'a'; 5000]);
+    let read = |limit| {
+        io::copy(&mut decode::limited_reader(Box::new(&packed[..]), limit)?, &mut io::sink())
+    };
+    assert_eq!(read(5000).unwrap(), 5000);
+    assert_eq!(read(4999).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
+
+    let sparse = tempfile::NamedTempFile::new().unwrap();
+    sparse.as_file().set_len(LIMIT + 1).unwrap();
+    assert_eq!(open(sparse.path()).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
+}
+
+#[test]
+fn typography_is_undone() {
+    assert_eq!(plain("\u{201c}gpu\u{2011}01\u{a0}büro\u{201d}\u{200b}"), "\"gpu-01 büro\"");
+}
