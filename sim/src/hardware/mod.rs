@@ -1,5 +1,6 @@
-//! The files that a modelled node's hardware would present: its sysfs tree and its NVML library.
+//! The files that a modelled node's hardware would present: sysfs, NVML and LLDP.
 
+mod lldp;
 mod nvml;
 mod sysfs;
 
@@ -21,6 +22,8 @@ pub struct NodeFiles {
     pub sysfs_root: PathBuf,
     /// If a file `nvml.calls` is made beside it, each init and shutdown adds a line there.
     pub nvml_library: PathBuf,
+    /// On Ethernet, a file with what `lldpctl -f json0` would print.
+    pub lldp: Option<PathBuf>,
 }
 
 impl NodeFiles {
@@ -44,10 +47,15 @@ impl Cluster {
         let name = self.nodes[node].name.clone();
         let folder = folder.join(name.as_str());
         let (sysfs_root, nvml_library) = (folder.join("sys"), folder.join("libnvidia-ml.so.1"));
-        sysfs::write(&self.nodes[node], &self.report(node), &sysfs_root)
+        let (report, lldp) =
+            (self.report(node), self.shape.ethernet.then(|| folder.join("lldp.json")));
+        let write_lldp =
+            |path: &PathBuf| replace(path, lldp::neighbours(&report).to_string().as_bytes());
+        (lldp.iter().try_for_each(write_lldp))
+            .and_then(|()| sysfs::write(&self.nodes[node], &report, &sysfs_root))
             .and_then(|()| nvml::write(&self.nodes[node], &nvml_library))
             .with_context(|| format!("writing {}", folder.display()))?;
-        Ok(NodeFiles { name, sysfs_root, nvml_library })
+        Ok(NodeFiles { name, sysfs_root, nvml_library, lldp })
     }
 }
 

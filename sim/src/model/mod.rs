@@ -9,7 +9,10 @@ mod gpus;
 mod observe;
 mod spec;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 pub use fault::Fault;
 pub use gpus::{DEFAULT_CLIQUE, GpuState, Location, Nvml, Trouble};
@@ -138,6 +141,16 @@ impl Cluster {
             }
         }
         sets.into_values().collect()
+    }
+}
+
+impl fmt::Display for Cluster {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Shape { rails, units, ethernet, cores_per_plane, .. } = self.shape;
+        let network = if ethernet { "Ethernet" } else { "InfiniBand" };
+        let (switches, tiers) = (self.switches.len(), if cores_per_plane > 0 { 3 } else { 2 });
+        write!(out, "{} nodes in {units} units, {rails} {network} rails, ", self.nodes.len())?;
+        write!(out, "{switches} switches in {tiers} tiers")
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use topofleet_common::{
     DomainAnswer, Guid, Rate, SmolStr, Speed, Timestamp,
     cabling::{self, Cabling, Endpoint, EndpointKind, Port, SwitchPort},
+    ibnetdiscover,
     report::{
         Attachment, Host, LinkLayer, Neighbour, Neighbours, NodeReport, PhysicalState, PortRole,
         PortState, Rdma, RdmaPort,
@@ -122,6 +123,13 @@ impl Cluster {
             }
         }
         cabling
+    }
+
+    /// [`Self::cabling`] as ibnetdiscover prints it.
+    pub fn ibnetdiscover(&self) -> String {
+        let mut text = Vec::new();
+        ibnetdiscover::write(&self.cabling(), &mut text).expect("writing to memory cannot fail");
+        String::from_utf8_lossy(&text).into_owned()
     }
 
     fn endpoint(&self, node: &Node, rail: usize, attached: SwitchPort) -> Endpoint {
