@@ -1,1 +1,5 @@
-//! The HTTP interface.
+//! The HTTP side of the daemon.
+
+mod config;
+
+pub use config::Config;
