@@ -1,1 +1,231 @@
-//! The agents' connections and identities.
+//! The aggregator's end of the agents' connections.
+//!
+//! `listener` takes handshakes, `admission` decides who a peer is, and `session` carries one
+//! agent's reports. Who may use which name and GUID is decided in [`trust`].
+
+mod admission;
+mod config;
+mod listener;
+mod notices;
+mod session;
+mod tls;
+pub mod trust;
+mod upkeep;
+
+use std::{
+    collections::HashMap,
+    fmt,
+    net::SocketAddr,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+pub use config::{Args, Config, Site};
+use futures::FutureExt;
+use quinn::{Connection, Endpoint};
+use tokio::{sync::watch, task::JoinSet, time::timeout};
+use topofleet_common::{
+    NodeName,
+    wire::{self, FrameReader, Message, Probe, Refusal, SweepReply, SweepRequest, SweepResult},
+};
+use topofleet_topology::Finding;
+pub use trust::{TokenLimits, backup, create_token};
+
+use self::{
+    notices::Notices,
+    trust::{Authority, Credential, Key, Registry, Store},
+};
+use crate::event::Events;
+
+/// A handle on the agents. They are served until [`Fleet::shutdown`], or until the last clone goes.
+#[derive(Clone)]
+pub struct Fleet {
+    shared: Arc<Shared>,
+    _running: Arc<Running>,
+}
+
+struct Running {
+    shared: Arc<Shared>,
+    _tasks: JoinSet<()>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.shared.stop();
+    }
+}
+
+struct Shared {
+    config: Config,
+    address: SocketAddr,
+    endpoint: Endpoint,
+    authority: Authority,
+    events: Events,
+    findings: watch::Sender<Vec<Finding>>,
+    store: Arc<tokio::sync::Mutex<Store>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    registry: Registry,
+    agents: HashMap<Key, Agent>,
+    notices: Notices,
+    stopping: bool,
+}
+
+/// A connected agent.
+struct Agent {
+    node: NodeName,
+    connection: Connection,
+    credential: Credential,
+    /// It is being asked whether it is alive, because another wants its name.
+    challenged: bool,
+}
+
+impl State {
+    fn agent(&self, node: &NodeName) -> Option<&Agent> {
+        self.agents.get(&self.registry.key(node))
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn stop(&self) {
+        self.state().stopping = true;
+        self.endpoint.close(Refusal::Stopping.code(), Refusal::Stopping.to_string().as_bytes());
+    }
+}
+
+impl Fleet {
+    /// Makes the certificate authority if there is none, and starts listening.
+    pub fn start(config: &Config, state_dir: &Path, events: Events) -> Result<Self> {
+        config.validate()?;
+        let authority = Authority::open(state_dir)?;
+        let (store, rules, bindings) = Store::open_or_set_aside(state_dir)?;
+        let mut registry =
+            Registry::new(bindings, config.replace_after, config.max_agents, Instant::now());
+        registry.set_rules(rules);
+        let site = config.site.as_ref().map(tls::SiteFiles::of);
+        let endpoint = listener::bind(config, &authority)?;
+        let shared = Arc::new(Shared {
+            config: config.clone(),
+            address: endpoint.local_addr()?,
+            endpoint,
+            authority,
+            events,
+            findings: watch::Sender::default(),
+            store: Arc::new(store.into()),
+            state: Mutex::new(State {
+                registry,
+                agents: HashMap::new(),
+                notices: Notices::default(),
+                stopping: false,
+            }),
+        });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(listener::run(shared.clone()));
+        tasks.spawn(upkeep::run(shared.clone(), state_dir.to_owned(), site));
+        Ok(Self { shared: shared.clone(), _running: Arc::new(Running { shared, _tasks: tasks }) })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.shared.address
+    }
+
+    /// In no order.
+    pub fn connected(&self) -> Vec<NodeName> {
+        self.shared.state().agents.values().map(|agent| agent.node.clone()).collect()
+    }
+
+    pub fn connected_count(&self) -> usize {
+        self.shared.state().agents.len()
+    }
+
+    pub fn is_connected(&self, node: &NodeName) -> bool {
+        self.shared.state().agent(node).is_some()
+    }
+
+    /// Each value replaces the last.
+    pub fn findings(&self) -> watch::Receiver<Vec<Finding>> {
+        self.shared.findings.subscribe()
+    }
+
+    /// How many peers have been refused since the start, for each reason.
+    pub fn refusals(&self) -> Vec<(&'static str, u64)> {
+        self.shared.state().notices.counts()
+    }
+
+    /// Asks those of `nodes` that are connected to probe now.
+    pub fn probe(&self, nodes: &[NodeName]) {
+        let state = self.shared.state();
+        let agents = nodes.iter().filter_map(|node| state.agent(node));
+        let connections = agents.map(|agent| agent.connection.clone()).collect();
+        drop(state);
+        ask_to_probe(connections);
+    }
+
+    pub fn probe_all(&self) {
+        let connections =
+            self.shared.state().agents.values().map(|agent| agent.connection.clone()).collect();
+        ask_to_probe(connections);
+    }
+
+    /// The answer returns on the stream that asks, so no other agent can give it. The deadline is
+    /// the caller's: dropping the future tells the agent to stop.
+    pub async fn sweep(&self, node: &NodeName, request: SweepRequest) -> Result<SweepResult> {
+        let connection = self.shared.state().agent(node).map(|agent| agent.connection.clone());
+        let connection = connection.with_context(|| format!("{node} is not connected"))?;
+        let reply: SweepReply =
+            ask(&connection, &request).await.with_context(|| format!("asking {node} to sweep"))?;
+        reply.map_err(|cause| anyhow!("{node} could not sweep: {cause:.1000}"))
+    }
+
+    /// Disconnects the nodes, and refuses them until they are released.
+    pub async fn revoke(&self, nodes: &[NodeName]) -> Result<()> {
+        let nodes = nodes.to_vec();
+        upkeep::with_store(&self.shared, move |_, store| store.revoke(&nodes)).await?;
+        upkeep::with_store(&self.shared, upkeep::read_rules).await
+    }
+
+    /// Tells the agents, and stores what is not stored yet. No event follows.
+    pub async fn shutdown(&self) {
+        self.shared.stop();
+        if let Err(error) = upkeep::with_store(&self.shared, upkeep::write_bindings).await {
+            tracing::warn!("{error:#}");
+        }
+        // Agents that miss the farewell find out at their next keep-alive.
+        let _ = timeout(Duration::from_millis(500), self.shared.endpoint.wait_idle()).await;
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Fleet({})", self.shared.address)
+    }
+}
+
+async fn ask<A: Message>(
+    connection: &Connection,
+    request: &impl Message,
+) -> Result<A, wire::Error> {
+    let (mut writer, reader) = connection.open_bi().await?;
+    wire::send(&mut writer, request).await?;
+    drop(writer);
+    FrameReader::new(reader).expect().await
+}
+
+/// Never waits: an agent with no room for a request has not read its earlier ones either.
+fn ask_to_probe(connections: Vec<Connection>) {
+    for connection in connections {
+        let ask = async {
+            let (mut writer, _) = connection.open_bi().await?;
+            wire::send(&mut writer, &Probe).await
+        };
+        let _ = tokio::task::coop::unconstrained(ask).now_or_never();
+    }
+}

@@ -1,0 +1,77 @@
+//! Frames: a 16-bit tag, a 32-bit length (both big-endian) and the bincode bytes of one message.
+//! No other module knows bincode.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Error;
+
+const HEADER: usize = 6;
+
+pub trait Message: Serialize + DeserializeOwned {
+    const TAG: u16;
+    /// The most bytes that its body may have.
+    const LIMIT: usize;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Frame {
+    pub tag: u16,
+    pub body: Vec<u8>,
+}
+
+fn check_length(tag: u16, length: usize, limit: usize) -> Result<(), Error> {
+    if length > limit { Err(Error::TooLong { tag, length, limit }) } else { Ok(()) }
+}
+
+/// One whole frame.
+pub fn encode<M: Message>(message: &M) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; HEADER];
+    let length =
+        bincode::serde::encode_into_std_write(message, &mut bytes, bincode::config::standard())
+            .map_err(|cause| Error::Malformed { tag: M::TAG, cause: cause.to_string() })?;
+    check_length(M::TAG, length, M::LIMIT)?;
+    bytes[..2].copy_from_slice(&M::TAG.to_be_bytes());
+    bytes[2..HEADER].copy_from_slice(&(length as u32).to_be_bytes());
+    Ok(bytes)
+}
+
+impl Frame {
+    /// The frame at the start of `bytes` and its size, once all of it is there. The header alone is
+    /// enough to refuse one that is too long.
+    pub fn split(bytes: &[u8], limit: usize) -> Result<Option<(Self, usize)>, Error> {
+        let Some((&[high, low, a, b, c, d], rest)) = bytes.split_first_chunk::<HEADER>() else {
+            return Ok(None);
+        };
+        let tag = u16::from_be_bytes([high, low]);
+        let length = u32::from_be_bytes([a, b, c, d]) as usize;
+        check_length(tag, length, limit)?;
+        Ok(rest.get(..length).map(|body| (Self { tag, body: body.to_vec() }, HEADER + length)))
+    }
+
+    pub fn decode<M: Message>(&self) -> Result<M, Error> {
+        if self.tag != M::TAG {
+            return Err(Error::Unexpected(self.tag));
+        }
+        check_length(self.tag, self.body.len(), M::LIMIT)?;
+        // The limit keeps a false length inside the body from reserving memory. bincode counts
+        // decoded sizes, which are up to eight times the encoded ones.
+        let standard = bincode::config::standard();
+        let decoded = if M::LIMIT <= 1 << 20 {
+            bincode::serde::borrow_decode_from_slice(
+                &self.body,
+                standard.with_limit::<{ 8 << 20 }>(),
+            )
+        } else {
+            bincode::serde::borrow_decode_from_slice(
+                &self.body,
+                standard.with_limit::<{ 512 << 20 }>(),
+            )
+        };
+        let cause = match decoded {
+            Ok((message, used)) if used == self.body.len() => return Ok(message),
+            Ok((_, used)) => format!("{} bytes follow its end", self.body.len() - used),
+            Err(cause) => cause.to_string(),
+        };
+        Err(Error::Malformed { tag: self.tag, cause })
+    }
+}
