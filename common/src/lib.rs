@@ -3,6 +3,7 @@
 
 pub mod cabling;
 mod domain;
+pub mod ethernet;
 mod guid;
 pub mod ibnetdiscover;
 mod node_name;
