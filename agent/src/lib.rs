@@ -1,4 +1,17 @@
 //! Probes one GPU node and keeps the aggregator told.
 
+mod agent;
+pub mod cli;
+mod config;
+mod host;
+pub mod infiniband;
 pub mod link;
 pub mod lldp;
+mod neighbours;
+pub mod nvml;
+pub mod rdma;
+mod rescan;
+
+pub use agent::{Agent, report};
+pub use config::Config;
+pub use rescan::Rescan;

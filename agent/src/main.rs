@@ -1,1 +1,4 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    topofleet_agent::nvml::run_if_child();
+    topofleet_agent::cli::main()
+}

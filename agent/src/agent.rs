@@ -1,0 +1,200 @@
+//! Runs each probe at its own pace, so that one that hangs delays no other section.
+
+use std::{future::Future, sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use tokio::{sync::watch, task::JoinSet, time};
+use topofleet_common::{
+    DomainAnswer, NodeName,
+    report::{Neighbours, NodeReport, NvmlOutcome},
+    service::jitter,
+};
+
+use crate::{
+    Config, Rescan, host,
+    infiniband::Fabric,
+    link::{Dialer, Request, Status},
+    neighbours, nvml,
+    rdma::{self, Monitor, Snapshot},
+    rescan::Wake,
+};
+
+/// Looking for the pause file costs next to nothing, and makes `resume` prompt.
+const PAUSE_POLL: Duration = Duration::from_secs(1);
+/// However often the aggregator asks, the GPUs are left alone for this long between probes.
+const NVML_REST: Duration = Duration::from_millis(250);
+
+/// One node's agent. It handles no signals and does not talk to systemd, so many can share a process.
+pub struct Agent {
+    config: Config,
+    dialer: Dialer,
+    report: watch::Sender<NodeReport>,
+    status: watch::Sender<Status>,
+    rescan: Rescan,
+}
+
+impl Agent {
+    /// Fails only on unusable settings. Needs a Tokio runtime.
+    pub fn new(config: Config) -> Result<Self> {
+        config.validate()?;
+        let node = config.node_name()?;
+        ensure!(
+            config.node_name.is_some() || node.key() != "localhost",
+            "the host name is {node}, which names no node; set it, or give --node-name"
+        );
+        Ok(Self {
+            dialer: Dialer::new(config.link.clone())?,
+            report: watch::Sender::new(first_report(node, &config)),
+            status: watch::Sender::new(Status::Connecting),
+            rescan: Rescan::default(),
+            config,
+        })
+    }
+
+    pub fn rescan_handle(&self) -> Rescan {
+        self.rescan.clone()
+    }
+
+    pub fn reports(&self) -> watch::Receiver<NodeReport> {
+        self.report.subscribe()
+    }
+
+    pub fn link_status(&self) -> watch::Receiver<Status> {
+        self.status.subscribe()
+    }
+
+    /// Ends when it is dropped.
+    pub async fn run(self) {
+        self.run_until(std::future::pending()).await;
+    }
+
+    /// Says goodbye to the aggregator once `stop` ends.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) {
+        let mut link = self.dialer.link(self.report.subscribe());
+        let fabric = Fabric::new(&self.config);
+        let ports = watch::Sender::new(Arc::<Snapshot>::default());
+        let found = |ports| {
+            self.publish(|report| &mut report.neighbours, Neighbours { ports });
+        };
+        let status = async {
+            loop {
+                self.status.send_replace(link.status.borrow_and_update().clone());
+                if link.status.changed().await.is_err() {
+                    break;
+                }
+            }
+        };
+        let requests = async {
+            let mut sweeps = JoinSet::new();
+            while let Some(request) = link.requests.recv().await {
+                while sweeps.try_join_next().is_some() {}
+                match request {
+                    Request::Probe => self.rescan.ask(),
+                    Request::Sweep { reply, .. } if !sweeps.is_empty() => {
+                        let _ = reply.send(Err("it is already sweeping".into()));
+                    }
+                    Request::Sweep { request, mut reply } => {
+                        let (fabric, ports) = (fabric.clone(), ports.borrow().clone());
+                        sweeps.spawn(async move {
+                            tokio::select! {
+                                result = fabric.sweep(&ports.rdma.ports, request) => {
+                                    let _ = reply.send(result.map_err(|error| format!("{error:#}")));
+                                }
+                                () = reply.closed() => {}
+                            }
+                        });
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            () = self.watch_nvlink() => {}
+            () = self.watch_ports(&ports) => {}
+            () = neighbours::watch(&self.config, &fabric, ports.subscribe(), &self.rescan, found) => {}
+            () = status => {}
+            () = requests => {}
+            () = stop => {}
+        }
+        link.close().await;
+    }
+
+    /// True if the section changed.
+    fn publish<T: PartialEq>(
+        &self,
+        section: impl FnOnce(&mut NodeReport) -> &mut Option<Arc<T>>,
+        value: T,
+    ) -> bool {
+        self.report.send_if_modified(|report| {
+            let section = section(report);
+            let changed = section.as_deref() != Some(&value);
+            if changed {
+                *section = Some(Arc::new(value));
+            }
+            changed
+        })
+    }
+
+    async fn watch_nvlink(&self) {
+        let mut rescans = self.rescan.listen();
+        let mut prober = nvml::Prober::new(&self.config);
+        loop {
+            let nvlink = prober.probe().await;
+            let (paused, summary) = (nvlink.outcome == NvmlOutcome::Paused, nvml::summary(&nvlink));
+            let fine = nvlink.faults().is_empty()
+                && (paused || !matches!(nvlink.answer(), DomainAnswer::Unknown(_)));
+            match self.publish(|report| &mut report.nvlink, nvlink) {
+                true if fine => tracing::info!("NVLink: {summary}"),
+                true => tracing::warn!("NVLink: {summary}"),
+                false => {}
+            }
+            let interval = if paused { PAUSE_POLL } else { jitter(self.config.nvml.interval) };
+            time::sleep(NVML_REST.min(interval)).await;
+            rescans.wait(interval.saturating_sub(NVML_REST)).await;
+        }
+    }
+
+    async fn watch_ports(&self, ports: &watch::Sender<Arc<Snapshot>>) {
+        let mut rescans = self.rescan.listen();
+        let mut monitor = Monitor::new(self.config.sysfs.clone());
+        let mut wake = Wake::Forced;
+        loop {
+            if wake != Wake::Timer {
+                self.publish(|report| &mut report.host, host::read(&self.config.sysfs.root));
+            }
+            if let Some(snapshot) = monitor.poll(wake).await {
+                if self.publish(|report| &mut report.rdma, snapshot.rdma.clone()) {
+                    tracing::info!("RDMA: {}", rdma::summary(&snapshot.rdma));
+                }
+                ports.send_replace(Arc::new(snapshot));
+            }
+            wake = tokio::select! {
+                wake = rescans.wait(monitor.interval()) => wake,
+                () = monitor.port_event() => Wake::Timer,
+            };
+        }
+    }
+}
+
+fn first_report(node: NodeName, config: &Config) -> NodeReport {
+    NodeReport { host: Some(Arc::new(host::read(&config.sysfs.root))), ..NodeReport::new(node) }
+}
+
+/// Probes everything once. A probe that fails says so in its section.
+pub async fn report(config: &Config) -> Result<NodeReport> {
+    config.validate()?;
+    let report = first_report(config.node_name()?, config);
+    let network = async {
+        let rdma = rdma::read(&config.sysfs).await;
+        let mut attachments = neighbours::Attachments::default();
+        let ports = attachments.update(&Fabric::new(config), &rdma.clone().into()).await;
+        (rdma, Neighbours { ports })
+    };
+    let mut prober = nvml::Prober::new(config);
+    let (nvlink, (rdma, neighbours)) = tokio::join!(prober.probe(), network);
+    Ok(NodeReport {
+        nvlink: Some(Arc::new(nvlink)),
+        rdma: Some(Arc::new(rdma)),
+        neighbours: Some(Arc::new(neighbours)),
+        ..report
+    })
+}

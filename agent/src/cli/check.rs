@@ -1,0 +1,89 @@
+//! `check`: says why the agent cannot connect or probe.
+
+use std::{fs::File, io::Write, process::ExitCode};
+
+use anyhow::Result;
+use serde::Serialize;
+use topofleet_common::{
+    DomainAnswer,
+    report::{LinkLayer, NodeReport, NvmlOutcome, PortRole},
+    service::printable,
+};
+
+use super::print;
+use crate::{Config, link::Dialer, nvml, rdma};
+
+#[derive(Serialize)]
+struct Check {
+    subject: String,
+    ok: bool,
+    detail: String,
+}
+
+fn check(subject: &str, ok: bool, detail: String) -> Check {
+    Check { subject: subject.into(), ok, detail }
+}
+
+pub async fn run(config: &Config, config_only: bool, json: bool) -> Result<ExitCode> {
+    config.validate()?;
+    let (node, dialer) = (config.node_name()?, Dialer::new(config.link.clone())?);
+    let mut checks = vec![check("settings", true, format!("valid, for node {node}"))];
+    if !config_only {
+        let (report, connection) = tokio::join!(crate::report(config), dialer.check(&node));
+        checks.extend(probes(config, &report?));
+        let ok = connection.is_ok();
+        checks.push(check("aggregator", ok, connection.unwrap_or_else(|why| format!("{why:#}"))));
+    }
+    let width = checks.iter().map(|check| check.subject.len()).max().unwrap_or_default();
+    print(|out| {
+        if json {
+            return writeln!(out, "{}", serde_json::json!({ "checks": checks }));
+        }
+        checks.iter().try_for_each(|Check { subject, ok, detail }| {
+            let verdict = if *ok { "ok  " } else { "FAIL" };
+            writeln!(out, "{verdict}  {:width$}  {}", printable(subject), printable(detail))
+        })
+    })?;
+    Ok(ExitCode::from(u8::from(checks.iter().any(|check| !check.ok))))
+}
+
+fn probes(config: &Config, report: &NodeReport) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if let Some(nvlink) = &report.nvlink {
+        let answered = !matches!(nvlink.answer(), DomainAnswer::Unknown(_));
+        let ok = (answered || nvlink.outcome == NvmlOutcome::Paused)
+            && nvlink.faults().is_empty()
+            && !nvlink.gpus_disagree();
+        checks.push(check("NVLink", ok, nvml::summary(nvlink)));
+    }
+    if let Some(rdma) = &report.rdma {
+        let mut detail = rdma::summary(rdma);
+        let hides_its_role = rdma.ports.iter().any(|port| {
+            let device = config.sysfs.root.join("class/infiniband").join(&*port.device);
+            let vpd = device.join("device/vpd");
+            (port.role, port.link_layer) == (PortRole::Data, LinkLayer::InfiniBand)
+                && vpd.exists()
+                && File::open(vpd).is_err()
+        });
+        if hides_its_role {
+            detail += "; this user cannot read device/vpd, which marks NVLink bridges";
+        }
+        checks.push(check(
+            "RDMA",
+            rdma.errors.is_empty() && rdma.ports.iter().any(rdma::is_up),
+            detail,
+        ));
+    }
+    for neighbour in report.neighbours.iter().flat_map(|neighbours| &neighbours.ports) {
+        let subject = match &neighbour.interface {
+            Some(interface) => interface.to_string(),
+            None => format!("{} port {}", neighbour.device, neighbour.port),
+        };
+        let turned_off = neighbour.interface.is_none() && !config.infiniband.queries;
+        checks.push(match &neighbour.attachment {
+            Ok(far) => check(&subject, true, format!("on {} port {}", far.description, far.port)),
+            Err(why) => check(&subject, turned_off, why.clone()),
+        });
+    }
+    checks
+}

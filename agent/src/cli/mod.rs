@@ -1,0 +1,210 @@
+//! The command line.
+
+mod check;
+mod service;
+mod sweep;
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Parser, Subcommand};
+use topofleet_common::{
+    NodeName,
+    service::{config, log, printable},
+};
+
+use crate::{Config, link, nvml::Gate};
+
+const DEFAULT_CONFIG: &str = "/etc/topofleet/agent.toml";
+const DEFAULT_STATE_DIR: &str = "/var/lib/topofleet-agent";
+/// Longer than that is a decision, for which the pause file can be made by hand.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 86_400);
+
+const EXAMPLES: &str = "\
+Examples:
+  topofleet-agent run --aggregator head1:7421 --token-file /etc/topofleet/token
+  topofleet-agent check
+  topofleet-agent sweep | topofleet check --ibnetdiscover -
+  topofleet-agent pause --for 20m && nvidia-smi --gpu-reset; topofleet-agent resume";
+
+/// Reports a GPU node's NVLink domain and RDMA ports to topofleet.
+#[derive(Parser)]
+#[command(name = "topofleet-agent", version, after_help = EXAMPLES)]
+pub struct Cli {
+    /// Settings in TOML; flags win [default: /etc/topofleet/agent.toml, if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Keep the aggregator told. SIGHUP probes everything at once
+    Run {
+        #[command(flatten)]
+        probes: Probes,
+        #[command(flatten)]
+        link: link::Args,
+    },
+    /// Probe once, and print one line of JSON
+    Report {
+        #[command(flatten)]
+        probes: Probes,
+        #[command(flatten)]
+        state: State,
+    },
+    /// Print the InfiniBand fabrics behind this node's ports, in ibnetdiscover's format
+    ///
+    /// Exits 1 if the result is incomplete, and 2 if there is none.
+    Sweep {
+        #[command(flatten)]
+        probes: Probes,
+        /// Only the fabric behind this device
+        #[arg(long, value_name = "NAME")]
+        device: Option<String>,
+    },
+    /// Validate the settings, try each probe and the connection, and say why any fails
+    ///
+    /// It is safe beside a running agent. Exits 1 if something fails, and 2 on unusable settings.
+    Check {
+        #[command(flatten)]
+        probes: Probes,
+        #[command(flatten)]
+        link: link::Args,
+        /// Validate the settings, and touch neither hardware nor network
+        #[arg(long)]
+        config_only: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Keep NVML closed, for a GPU reset or a driver upgrade. Returns once no probe is running
+    Pause {
+        /// Probing resumes by itself after this long
+        #[arg(long = "for", value_name = "TIME", default_value = "1h")]
+        length: humantime::Duration,
+        #[command(flatten)]
+        state: State,
+    },
+    /// End a pause
+    Resume {
+        #[command(flatten)]
+        state: State,
+    },
+}
+
+#[derive(Args)]
+struct Probes {
+    /// The scheduler's name for this node [default: the host name]
+    #[arg(long, value_name = "NAME", env = "TOPOFLEET_NODE_NAME")]
+    node_name: Option<NodeName>,
+    /// Where sysfs is mounted [default: /sys]
+    #[arg(long, value_name = "DIR")]
+    sysfs_root: Option<PathBuf>,
+    /// NVIDIA's management library [default: libnvidia-ml.so.1]
+    #[arg(long, value_name = "PATH")]
+    nvml_library: Option<PathBuf>,
+}
+
+impl Probes {
+    fn apply(self, config: &mut Config) {
+        config.node_name = self.node_name.or(config.node_name.take());
+        if let Some(root) = self.sysfs_root {
+            config.sysfs.root = root;
+        }
+        if let Some(library) = self.nvml_library {
+            config.nvml.library = library;
+        }
+    }
+}
+
+#[derive(Args)]
+struct State {
+    /// The running agent's state folder [default: /var/lib/topofleet-agent]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+impl State {
+    fn apply(self, config: &mut Config) -> Gate {
+        config.link.state_dir = self.state_dir.or(config.link.state_dir.take());
+        Gate::new(config.link.state_dir.as_deref())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    log::init_with(if matches!(cli.command, Command::Run { .. }) { "info" } else { "warn" });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.context("starting").and_then(|runtime| {
+        let outcome = runtime.block_on(cli.run());
+        // A thread that is stuck in a driver must not hold up the exit.
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        note(&format!("{error:#}"));
+        ExitCode::from(2)
+    })
+}
+
+impl Cli {
+    async fn run(self) -> Result<ExitCode> {
+        let mut config: Config = config::load(self.config.as_deref(), Path::new(DEFAULT_CONFIG))?;
+        config.link.state_dir.get_or_insert_with(|| DEFAULT_STATE_DIR.into());
+        match self.command {
+            Command::Run { probes, link } => {
+                probes.apply(&mut config);
+                link.apply(&mut config.link);
+                service::run(config).await?;
+            }
+            Command::Report { probes, state } => {
+                probes.apply(&mut config);
+                state.apply(&mut config);
+                let json = serde_json::to_string(&crate::report(&config).await?)?;
+                print(|out| writeln!(out, "{json}"))?;
+            }
+            Command::Sweep { probes, device } => {
+                probes.apply(&mut config);
+                return sweep::run(&config, device.as_deref()).await;
+            }
+            Command::Check { probes, link, config_only, json } => {
+                probes.apply(&mut config);
+                link.apply(&mut config.link);
+                return check::run(&config, config_only, json).await;
+            }
+            Command::Pause { length, state } => {
+                ensure!(*length <= LONGEST_PAUSE, "--for {length} is more than 30 days");
+                let gate = state.apply(&mut config);
+                gate.pause(SystemTime::now() + *length)?;
+                if tokio::time::timeout(config.nvml.timeout * 2, gate.turn()).await.is_err() {
+                    note("paused, but an earlier probe is stuck in the driver and holds NVML open");
+                    return Ok(ExitCode::FAILURE);
+                }
+                note(&format!("NVML stays closed for {length}, or until `topofleet-agent resume`"));
+            }
+            Command::Resume { state } => state.apply(&mut config).resume()?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A line on standard error.
+fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "topofleet-agent: {}", printable(line));
+}
+
+/// Writes a result. A reader that has seen enough, such as `head`, is no error.
+fn print(write: impl FnOnce(&mut io::StdoutLock) -> io::Result<()>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("writing to standard output"),
+    }
+}

@@ -1,0 +1,46 @@
+//! The agent's settings: one TOML table for each module that has any.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use topofleet_common::NodeName;
+
+use crate::{host, infiniband, link, nvml, rdma};
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    /// `None`: the host name.
+    pub node_name: Option<NodeName>,
+    pub link: link::Config,
+    pub sysfs: rdma::Config,
+    pub nvml: nvml::Config,
+    pub infiniband: infiniband::Config,
+}
+
+impl Config {
+    /// Checks the probes' settings. The link checks its own.
+    pub fn validate(&self) -> Result<()> {
+        let root = &self.sysfs.root;
+        ensure!(root.is_dir(), "the sysfs root {} is not a folder", root.display());
+        within("sysfs.interval", self.sysfs.interval, "10ms", "1h")?;
+        within("nvml.interval", self.nvml.interval, "100ms", "1day")?;
+        within("nvml.timeout", self.nvml.timeout, "100ms", "1h")?;
+        self.infiniband.validate()
+    }
+
+    pub fn node_name(&self) -> Result<NodeName> {
+        match &self.node_name {
+            Some(name) => Ok(name.clone()),
+            None => host::name().parse().context("the host name will not do; give --node-name"),
+        }
+    }
+}
+
+pub(crate) fn within(key: &str, value: Duration, least: &str, most: &str) -> Result<()> {
+    let range = humantime::parse_duration(least)?..=humantime::parse_duration(most)?;
+    let shown = humantime::format_duration(value);
+    ensure!(range.contains(&value), "`{key}` is {shown}, and must be from {least} to {most}");
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Finds the device through which a port's fabric can be queried.
+
+use std::path::Path;
+
+use nix::errno::Errno;
+use topofleet_common::{
+    SmolStr,
+    report::{PortRole, RdmaPort},
+};
+
+use super::umad::Umad;
+use crate::rdma::{self, names, text};
+
+/// A device and port that has the subnet management interface.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Door {
+    pub device: SmolStr,
+    pub port: u8,
+}
+
+impl Door {
+    /// A ConnectX-8 port is queried through its plane device. Each plane leads to another switch
+    /// chip, so every node uses the first and no other: they must all describe the same one.
+    pub fn of(port: &RdmaPort, all: &[RdmaPort]) -> Result<Self, String> {
+        let is_plane = |other: &&RdmaPort| {
+            let shares = |own: Option<_>, theirs| own.is_some() && own == theirs;
+            other.role == PortRole::Plane
+                && (shares(port.port_guid, other.port_guid)
+                    || shares(port.node_guid, other.node_guid))
+        };
+        let chosen = all.iter().filter(is_plane).min_by_key(|plane| plane.port).unwrap_or(port);
+        if !rdma::is_up(chosen) {
+            return Err(format!("{} port {} is down", chosen.device, chosen.port));
+        }
+        Ok(Self { device: chosen.device.clone(), port: chosen.port })
+    }
+
+    /// The N of `umadN` has nothing to do with the device's own number.
+    fn umad_name(&self, sysfs_root: &Path) -> Option<String> {
+        let class = sysfs_root.join("class/infiniband_mad");
+        names(&class).ok()?.into_iter().find(|name| {
+            let read = |file| text(&class.join(name).join(file)).unwrap_or_default();
+            // Opening the `issmN` beside it would announce this node as a subnet manager.
+            name.starts_with("umad")
+                && read("ibdev") == self.device
+                && read("port").parse() == Ok(self.port)
+        })
+    }
+
+    pub fn open(&self, sysfs_root: &Path, device_dir: &Path, m_key: u64) -> Result<Umad, String> {
+        let name = self.umad_name(sysfs_root).ok_or("it has no umad device; is ib_umad loaded?")?;
+        let path = device_dir.join(name);
+        Umad::open(&path, m_key).map_err(|errno| {
+            let (path, cause) = (path.display(), errno.desc());
+            match errno {
+                Errno::EACCES | Errno::EPERM => {
+                    format!("opening {path}: {cause}; the agent needs to read and write it")
+                }
+                Errno::ENOENT => format!("opening {path}: {cause}; a container must be given it"),
+                Errno::EPROTONOSUPPORT => format!(
+                    "{} has no subnet management interface: it is a virtual function, a ConnectX-8 \
+                     without its smi device, or behind an SMP firewall",
+                    self.device
+                ),
+                _ => format!("opening {path}: {cause}"),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use topofleet_common::{Guid, report::PortState};
+
+    use super::*;
+
+    fn port(device: &str, port: u8, role: PortRole, guid: u64) -> RdmaPort {
+        let (device, port_guid) = (device.into(), Some(Guid(guid)));
+        RdmaPort { device, port, role, port_guid, state: PortState::Active, ..RdmaPort::default() }
+    }
+
+    #[test]
+    fn a_planed_port_is_asked_through_its_first_plane_only() {
+        let mut ports =
+            vec![port("mlx5_0", 1, PortRole::Data, 7), port("mlx5_1", 1, PortRole::Data, 8)];
+        ports.extend([2, 1, 3].map(|plane| port("smi0", plane, PortRole::Plane, 7)));
+        assert_eq!(Door::of(&ports[0], &ports), Ok(Door { device: "smi0".into(), port: 1 }));
+        assert_eq!(Door::of(&ports[1], &ports), Ok(Door { device: "mlx5_1".into(), port: 1 }));
+        ports[3].state = PortState::Down;
+        assert_eq!(Door::of(&ports[0], &ports), Err("smi0 port 1 is down".into()));
+    }
+
+    #[test]
+    fn the_umad_device_is_looked_up_and_issm_never_chosen() {
+        let root = tempfile::tempdir().unwrap();
+        for (name, device) in [("issm3", "mlx5_0"), ("umad0", "mlx5_3"), ("umad3", "mlx5_0")] {
+            let folder = root.path().join("class/infiniband_mad").join(name);
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("ibdev"), format!("{device}\n")).unwrap();
+            fs::write(folder.join("port"), "1\n").unwrap();
+        }
+        let open =
+            |port| Door { device: "mlx5_0".into(), port }.open(root.path(), root.path(), 0).err();
+        assert!(open(1).unwrap().contains("/umad3: No such file"));
+        assert!(open(2).unwrap().contains("is ib_umad loaded?"));
+    }
+}

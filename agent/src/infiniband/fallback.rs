@@ -1,0 +1,41 @@
+//! Sweeps by running `ibnetdiscover`, which may have a key or privileges that the agent lacks.
+
+use anyhow::{Context, Result, ensure};
+use topofleet_common::{
+    ibnetdiscover,
+    service::command::{self, Limits},
+    wire::SweepResult,
+};
+
+use super::{Config, door::Door};
+
+/// Its text for the largest possible subnet is about 30 MiB.
+const OUTPUT_LIMIT: usize = 64 << 20;
+/// Enough to name the cause.
+const COMPLAINTS_KEPT: usize = 5;
+
+pub async fn sweep(config: &Config, door: &Door) -> Result<SweepResult> {
+    let mut program = command::from_words(&config.fallback_command)?;
+    program.args(["-C", &door.device, "-P", &door.port.to_string()]);
+    // It lives in sbin, which an ordinary user's path lacks.
+    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into());
+    program.env("PATH", format!("{path}:/usr/sbin:/sbin"));
+    let limits = Limits { deadline: config.sweep_timeout, output: OUTPUT_LIMIT };
+    let output = command::run(&mut program, limits).await?;
+    // It exits 0 on half a fabric, and complains only here.
+    let complaints = output.stderr.lines().filter(|line| is_complaint(line)).take(COMPLAINTS_KEPT);
+    let mut problems: Vec<_> = complaints.map(|line| line.chars().take(300).collect()).collect();
+    let text = output.success()?;
+    let mut cabling = ibnetdiscover::read(&text[..], true).context("reading its output")?;
+    ensure!(!cabling.switches.is_empty(), "it found no switch");
+    if cabling.partial && problems.is_empty() {
+        problems.push("ibnetdiscover's output is cut short".into());
+    }
+    cabling.partial = !problems.is_empty();
+    Ok(SweepResult { cabling, skipped: false, queries: 0, problems })
+}
+
+fn is_complaint(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    ["fail", "bad status", "error", "timed out"].iter().any(|word| line.contains(word))
+}

@@ -1,0 +1,215 @@
+//! Asks an InfiniBand fabric how it is cabled: the switch behind one port, or the whole subnet.
+
+mod door;
+#[cfg(test)]
+mod fake;
+mod fallback;
+mod pump;
+mod smp;
+#[cfg(test)]
+mod tests;
+mod umad;
+mod walk;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use tokio::sync::oneshot;
+use topofleet_common::{
+    report::{Attachment, LinkLayer, PortRole, RdmaPort},
+    service::Secret,
+    wire::{SweepRequest, SweepResult},
+};
+
+use self::{door::Door, walk::Walk};
+use crate::{config::within, rdma};
+
+const TURNED_OFF: &str = "fabric queries are turned off";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    /// False: no packet is ever sent to the fabric, and no fallback is run.
+    pub queries: bool,
+    pub m_key_file: Option<PathBuf>,
+    pub device_dir: PathBuf,
+    /// The most queries in flight.
+    pub window: u8,
+    /// The most queries a second.
+    pub rate: u32,
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    pub retries: u8,
+    #[serde(with = "humantime_serde")]
+    pub sweep_timeout: Duration,
+    /// Empty: no fallback.
+    pub fallback_command: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            queries: true,
+            m_key_file: None,
+            device_dir: "/dev/infiniband".into(),
+            window: 8,
+            rate: 50_000,
+            timeout: Duration::from_millis(200),
+            retries: 2,
+            sweep_timeout: Duration::from_secs(120),
+            fallback_command: vec!["ibnetdiscover".into()],
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn validate(&self) -> Result<()> {
+        // Management packets have no flow control, so a wide window only loses them.
+        ensure!((1..=64).contains(&self.window), "`infiniband.window` must be from 1 to 64");
+        ensure!(self.rate > 0, "`infiniband.rate` must be at least 1");
+        ensure!(self.retries <= 7, "`infiniband.retries` must be at most 7");
+        within("infiniband.timeout", self.timeout, "1ms", "10s")?;
+        within("infiniband.sweep-timeout", self.sweep_timeout, "1s", "1h")?;
+        self.m_key().map(drop)
+    }
+
+    /// Read at each use, so that a new key needs no restart.
+    fn m_key(&self) -> Result<u64> {
+        let Some(path) = self.m_key_file.as_ref().filter(|_| self.queries) else { return Ok(0) };
+        let secret = Secret::read(path)?;
+        let key = match secret.expose().to_ascii_lowercase().strip_prefix("0x") {
+            Some(hex) => u64::from_str_radix(hex, 16),
+            None => secret.expose().parse(),
+        };
+        let expected = "a 64-bit number, in decimal or with 0x in hex";
+        key.map_err(|_| anyhow!("reading {}: an M_Key is {expected}", path.display()))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum QueryError {
+    /// The fabric was not troubled.
+    #[error("{0}")]
+    Local(String),
+    #[error("{0}")]
+    Remote(String),
+}
+
+/// RoCE ports, planes, NVLink bridges and a host's virtual functions are never queried for themselves.
+pub(crate) fn can_query(port: &RdmaPort) -> bool {
+    port.role == PortRole::Data && port.link_layer == LinkLayer::InfiniBand && rdma::is_up(port)
+}
+
+/// The fabrics behind this node's ports.
+#[derive(Clone)]
+pub(crate) struct Fabric(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    sysfs_root: PathBuf,
+    /// One walk at a time, so that the window and the rate hold for the node as a whole.
+    turn: Mutex<()>,
+}
+
+impl Fabric {
+    pub fn new(config: &crate::Config) -> Self {
+        let (config, sysfs_root) = (config.infiniband.clone(), config.sysfs.root.clone());
+        Self(Arc::new(Shared { config, sysfs_root, turn: Mutex::new(()) }))
+    }
+
+    fn door(&self, all: &[RdmaPort], port: &RdmaPort) -> Result<Door, QueryError> {
+        let door = if self.0.config.queries { Door::of(port, all) } else { Err(TURNED_OFF.into()) };
+        door.map_err(QueryError::Local)
+    }
+
+    pub async fn attachment(
+        &self,
+        all: &[RdmaPort],
+        port: &RdmaPort,
+    ) -> Result<Attachment, QueryError> {
+        let door = self.door(all, port)?;
+        let (walk, _) = self.walk(Walk::one_hop(door.port), door).await?;
+        walk.attachment().map_err(QueryError::Remote)
+    }
+
+    pub async fn sweep(&self, all: &[RdmaPort], request: SweepRequest) -> Result<SweepResult> {
+        let port = all.iter().find(|port| can_query(port) && port.port_guid == Some(request.port));
+        let port = port.with_context(|| format!("its port {} is not up", request.port))?;
+        let start = Instant::now();
+        let result = self.sweep_from(all, port, request.skip).await;
+        match &result {
+            Ok(result) => tracing::info!("{}", summary(port, result, start.elapsed())),
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+        result
+    }
+
+    /// Dropping the future ends the sweep.
+    pub async fn sweep_from(
+        &self,
+        all: &[RdmaPort],
+        port: &RdmaPort,
+        skip: Vec<(topofleet_common::Guid, Vec<u8>)>,
+    ) -> Result<SweepResult> {
+        let doing = format!("sweeping from {} port {}", port.device, port.port);
+        let door = self.door(all, port).context(doing.clone())?;
+        let why = match self.walk(Walk::new(door.port, skip), door.clone()).await {
+            Ok((walk, queries)) => match walk.attachment() {
+                Ok(_) => {
+                    let (cabling, problems) = walk.finish();
+                    return Ok(SweepResult { cabling, skipped: true, queries, problems });
+                }
+                Err(why) => why,
+            },
+            Err(error) => error.to_string(),
+        };
+        if self.0.config.fallback_command.is_empty() {
+            bail!("{doing}: {why}");
+        }
+        let result = fallback::sweep(&self.0.config, &door).await;
+        let result = result.with_context(|| format!("{doing}: {why}; and the fallback"))?;
+        tracing::warn!("{doing}: {why}; ran ibnetdiscover instead");
+        Ok(result)
+    }
+
+    async fn walk(&self, mut walk: Walk, door: Door) -> Result<(Walk, u32), QueryError> {
+        let (shared, (reply, answer)) = (self.0.clone(), oneshot::channel());
+        tokio::task::spawn_blocking(move || {
+            let Shared { config, sysfs_root, turn } = &*shared;
+            let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut run = || {
+                let m_key = config.m_key().map_err(|error| format!("{error:#}"))?;
+                let mut umad = door.open(sysfs_root, &config.device_dir, m_key)?;
+                pump::run(&mut walk, &mut umad, config, || reply.is_closed())
+                    .map_err(|error| format!("querying through {}: {error}", door.device))
+            };
+            let queries = run();
+            let _ = reply.send(queries.map(|queries| (walk, queries)));
+        });
+        answer
+            .await
+            .unwrap_or_else(|_| Err("the query was dropped".into()))
+            .map_err(QueryError::Local)
+    }
+}
+
+/// One line for a log or a terminal.
+pub(crate) fn summary(port: &RdmaPort, result: &SweepResult, took: Duration) -> String {
+    let SweepResult { cabling, queries, problems, skipped } = result;
+    let (switches, cables) =
+        (cabling.switches.len(), cabling.trunks.len() + cabling.endpoints.len());
+    let means = if *skipped { format!("{queries} queries") } else { "ibnetdiscover".into() };
+    let state = match problems.is_empty() {
+        true => "complete".into(),
+        false => format!("incomplete: {}", problems.join("; ")),
+    };
+    format!(
+        "swept from {} port {}: {switches} switches and {cables} cables, with {means} in {took:.2?}; {state}",
+        port.device, port.port
+    )
+}

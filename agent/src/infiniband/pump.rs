@@ -1,0 +1,105 @@
+//! Moves a walk's queries over a wire: several at once, paced, retried and within a deadline.
+
+use std::{io, time::Duration};
+
+use super::{
+    Config,
+    smp::{Data, Failure, Get},
+    walk::{Query, Walk},
+};
+
+/// The wire reports time-outs itself. This much later, a query is given up without its word.
+const GRACE: Duration = Duration::from_secs(1);
+/// Waits are whole milliseconds, so this much of the rate may be caught up in a burst.
+const BURST: Duration = Duration::from_millis(2);
+/// A refused query looks like a lost one, and costs the subnet manager a trap. A sweep stops once
+/// this many have failed, plus one for every [`ANSWERS_PER_FAILURE`] answers: room for every cable
+/// of a hung switch, and none for a fabric that wants another key.
+const FREE_FAILURES: u32 = 160;
+const ANSWERS_PER_FAILURE: u32 = 32;
+/// A time-out halves the window, and this many answers widen it by one.
+const ANSWERS_PER_WIDENING: u32 = 4;
+
+pub trait Wire {
+    fn now(&self) -> Duration;
+    fn send(&mut self, transaction: u32, get: &Get, timeout: Duration) -> io::Result<()>;
+    /// Waits for a transaction to end. It may return early with nothing.
+    fn receive(&mut self, wait: Duration) -> io::Result<Option<(u32, Result<Data, Failure>)>>;
+}
+
+struct Sent {
+    transaction: u32,
+    query: Query,
+    overdue_at: Duration,
+}
+
+/// Returns how many packets were sent. It never returns with one in flight, unless the wire fails.
+pub fn run(
+    walk: &mut Walk,
+    wire: &mut impl Wire,
+    config: &Config,
+    cancelled: impl Fn() -> bool,
+) -> io::Result<u32> {
+    let (deadline, gap) = (wire.now() + config.sweep_timeout, Duration::from_secs(1) / config.rate);
+    let widest = usize::from(config.window);
+    let mut flight: Vec<Sent> = Vec::with_capacity(widest);
+    let (mut window, mut next_send) = (widest, wire.now());
+    let (mut sent, mut answers, mut failures) = (0, 0, 0);
+    loop {
+        let now = wire.now();
+        if now >= deadline {
+            let limit = humantime::format_duration(config.sweep_timeout);
+            walk.stop(format!("it did not finish within {limit}"));
+        } else if failures > FREE_FAILURES + answers / ANSWERS_PER_FAILURE {
+            walk.stop(format!(
+                "it stopped after {failures} unanswered queries; is the M_Key right?"
+            ));
+        } else if cancelled() {
+            walk.stop("it was cancelled".into());
+        }
+        while flight.len() < window && next_send <= now {
+            let Some((query, get)) = walk.next() else {
+                if flight.is_empty() {
+                    return Ok(sent);
+                }
+                break;
+            };
+            sent += 1;
+            wire.send(sent, &get, config.timeout)?;
+            flight.push(Sent {
+                transaction: sent,
+                query,
+                overdue_at: now + config.timeout + GRACE,
+            });
+            next_send = next_send.max(now.saturating_sub(BURST)) + gap;
+        }
+        let overdue_at = flight.first().map(|oldest| oldest.overdue_at);
+        let paced = (flight.len() < window && next_send > now).then_some(next_send);
+        let wake = overdue_at.into_iter().chain(paced).min().unwrap_or(now);
+        let ended = match wire.receive(wake.saturating_sub(now))? {
+            Some((transaction, outcome)) => {
+                flight.iter().position(|sent| sent.transaction == transaction).zip(Some(outcome))
+            }
+            None => None,
+        };
+        let overdue = || overdue_at.filter(|&at| at <= now).map(|_| (0, Err(Failure::Silent)));
+        let Some((index, outcome)) = ended.or_else(overdue) else { continue };
+        let query = flight.remove(index).query;
+        match outcome {
+            Ok(data) => {
+                answers += 1;
+                window = widest.min(window + usize::from(answers % ANSWERS_PER_WIDENING == 0));
+                walk.answered(query, &data);
+            }
+            Err(failure) => {
+                window = (window / 2).max(widest.min(2));
+                if query.attempt < config.retries && !matches!(failure, Failure::Status(_)) {
+                    walk.retry(query);
+                } else {
+                    failures += 1;
+                    walk.failed(query, failure);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The process that loads NVML, and the lines of JSON in which it answers.
+
+use std::{
+    env,
+    io::{self, Write},
+    process,
+};
+
+use nix::sys::{prctl, resource, signal::Signal};
+use serde::{Deserialize, Serialize};
+use topofleet_common::report::Nvlink;
+
+use super::library;
+
+pub(super) const ARGUMENT: &str = "nvml-child";
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    /// What it is about to do, so that a hang or a crash can be named.
+    Step(String),
+    Answer(Nvlink),
+}
+
+/// Call this first in `main`. In an NVML child it probes and exits; otherwise it does nothing.
+pub fn run_if_child() {
+    let mut arguments = env::args_os().skip(1);
+    let (Some(first), Some(path)) = (arguments.next(), arguments.next()) else { return };
+    if first != ARGUMENT {
+        return;
+    }
+    // An orphan would keep the GPUs open, and a library that crashes would dump core at each probe.
+    let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+    let _ = resource::setrlimit(resource::Resource::RLIMIT_CORE, 0, 0);
+    let _ = prctl::set_name(c"topofleet-nvml");
+    library::probe(&path, |message| {
+        if let Ok(json) = serde_json::to_string(&message) {
+            // The first line break ends whatever the library may have printed.
+            let _ = writeln!(io::stdout(), "\n{json}");
+        }
+    });
+    process::exit(0);
+}

@@ -1,0 +1,258 @@
+//! Reads `class/infiniband`. Drivers differ in which files they offer, so an absent one is no error.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use nix::errno::Errno;
+use topofleet_common::{
+    Guid, Rate, SmolStr, Speed, natural_order,
+    report::{LinkLayer, PhysicalState, PortRole, PortState, Rdma, RdmaPort},
+};
+
+use super::Config;
+
+/// Keeps the section small on a node with a thousand virtual functions, which are what is left out.
+const MOST_PORTS: usize = 256;
+/// Enough to name a cause; a broken tree would otherwise repeat it for every file.
+const MOST_ERRORS: usize = 16;
+/// In `cap_mask`: subnet management goes through another device.
+const SM_DISABLED: u64 = 0x400;
+/// In the vital product data of some function of an NVLink management bridge.
+const BRIDGE_MARK: &[u8] = b"SMDL=SW_MNG";
+/// PCI allows no more vital product data.
+const VPD_LIMIT: u64 = 32 << 10;
+
+pub(super) struct Reader {
+    config: Config,
+    devices: Vec<String>,
+    /// Each data port's `state` file, and what it held.
+    states: Vec<(PathBuf, Option<String>)>,
+    /// Whether a PCI function has [`BRIDGE_MARK`]. Reading that can take seconds, so it is done once.
+    marked: BTreeMap<SmolStr, bool>,
+}
+
+impl Reader {
+    pub fn new(config: Config) -> Self {
+        Self { config, devices: Vec::new(), states: Vec::new(), marked: BTreeMap::new() }
+    }
+
+    fn class(&self) -> PathBuf {
+        self.config.root.join("class/infiniband")
+    }
+
+    /// Whether a device has come or gone, or a data port changed state, since the last read.
+    pub fn has_changed(&self) -> bool {
+        self.states.iter().any(|(path, state)| text(path).ok() != *state)
+            || names(&self.class()).unwrap_or_default() != self.devices
+    }
+
+    pub fn read(&mut self) -> Rdma {
+        let mut files = Files::default();
+        self.devices = files.names(&self.class());
+        self.states.clear();
+        let mut found = Vec::new();
+        for name in self.devices.clone() {
+            self.read_device(&name, &mut files, &mut found);
+        }
+        let roles: Vec<_> = found.iter().map(|port| self.role(port, &found)).collect();
+        let mut ports: Vec<_> = found
+            .into_iter()
+            .zip(roles)
+            .map(|((port, _), role)| RdmaPort { role, ..port })
+            .collect();
+        ports.sort_by_key(|port| port.role == PortRole::VirtualFunction);
+        ports.truncate(MOST_PORTS);
+        files.errors.truncate(MOST_ERRORS);
+        Rdma { ports, errors: files.errors }
+    }
+
+    /// Adds each port, and whether it has [`SM_DISABLED`].
+    fn read_device(&mut self, name: &str, files: &mut Files, found: &mut Vec<(RdmaPort, bool)>) {
+        let device = self.class().join(name);
+        let pci_address = pci_address(&device.join("device"));
+        let named =
+            |entry: &String| entry == name || Some(entry.as_str()) == pci_address.as_deref();
+        if self.config.ignore.iter().any(named) {
+            return;
+        }
+        let is_virtual = device.join("device/physfn").symlink_metadata().is_ok();
+        let node_guid = files.text(&device.join("node_guid")).and_then(|text| guid(&text));
+        for entry in files.names(&device.join("ports")) {
+            let Ok(number) = entry.parse() else { continue };
+            let folder = device.join("ports").join(entry);
+            let mut read = |file| files.text(&folder.join(file));
+            let state = read("state");
+            if !is_virtual {
+                self.states.push((folder.join("state"), state.clone()));
+            }
+            let mut read = |file| read(file).unwrap_or_default();
+            let link_layer = match read("link_layer").as_str() {
+                "InfiniBand" => LinkLayer::InfiniBand,
+                "Ethernet" => LinkLayer::Ethernet,
+                _ => LinkLayer::Unknown,
+            };
+            let mut port = RdmaPort {
+                device: name.into(),
+                port: number,
+                role: if is_virtual { PortRole::VirtualFunction } else { PortRole::Data },
+                link_layer,
+                node_guid,
+                // The subnet prefix comes first.
+                port_guid: read("gids/0").get(20..).and_then(guid),
+                state: port_state(&state.unwrap_or_default()),
+                physical_state: physical_state(&read("phys_state")),
+                rate: rate(&read("rate")),
+                pci_address: pci_address.clone(),
+                interface: interface(&device, &folder, number),
+                ..RdmaPort::default()
+            };
+            let mut sm_disabled = false;
+            if link_layer == LinkLayer::InfiniBand {
+                (port.lid, port.sm_lid) = (lid(&read("lid")), lid(&read("sm_lid")));
+                sm_disabled = hex(&read("cap_mask")).is_some_and(|mask| mask & SM_DISABLED != 0);
+                if let Some(address) = pci_address.clone().filter(|_| !is_virtual) {
+                    self.marked.entry(address).or_insert_with(|| has_bridge_mark(&device));
+                }
+            }
+            found.push((port, sm_disabled));
+        }
+    }
+
+    fn role(&self, (port, sm_disabled): &(RdmaPort, bool), all: &[(RdmaPort, bool)]) -> PortRole {
+        if port.role != PortRole::Data || port.link_layer != LinkLayer::InfiniBand {
+            return port.role;
+        }
+        let slot = |address: &str| address.rsplit_once('.').map(|(slot, _)| slot.to_owned());
+        let own_slot = port.pci_address.as_deref().and_then(slot);
+        let is_bridge = |(address, marked): (&SmolStr, &bool)| *marked && slot(address) == own_slot;
+        // udev may rename `smiN`, so it is also known by standing in for a twin.
+        let is_twin = |(other, disabled): &(RdmaPort, bool)| {
+            *disabled && other.port_guid.is_some() && other.port_guid == port.port_guid
+        };
+        let named_smi = port.device.strip_prefix("smi").is_some_and(|n| n.parse::<u16>().is_ok());
+        if self.marked.iter().any(is_bridge) {
+            PortRole::NvlinkBridge
+        } else if named_smi || (!sm_disabled && all.iter().any(is_twin)) {
+            PortRole::Plane
+        } else {
+            PortRole::Data
+        }
+    }
+}
+
+/// Reads files, and notes each failure that is not an attribute's ordinary way of having no value.
+#[derive(Default)]
+struct Files {
+    errors: Vec<String>,
+}
+
+impl Files {
+    fn text(&mut self, path: &Path) -> Option<String> {
+        text(path).inspect_err(|error| self.note(path, error)).ok()
+    }
+
+    fn names(&mut self, path: &Path) -> Vec<String> {
+        names(path).inspect_err(|error| self.note(path, error)).unwrap_or_default()
+    }
+
+    fn note(&mut self, path: &Path, error: &io::Error) {
+        use Errno::{EINVAL, ENODATA, ENODEV, ENOENT, ENOTDIR, EOPNOTSUPP};
+        let errno = error.raw_os_error().map(Errno::from_raw);
+        if !matches!(errno, Some(ENOENT | ENOTDIR | EINVAL | ENODATA | ENODEV | EOPNOTSUPP)) {
+            self.errors.push(format!("reading {}: {error}", path.display()));
+        }
+    }
+}
+
+/// An attribute's value. The kernel gives all of it in one read.
+pub(crate) fn text(path: &Path) -> io::Result<String> {
+    let mut buffer = [0; 512];
+    let length = File::open(path)?.read(&mut buffer)?;
+    Ok(String::from_utf8_lossy(&buffer[..length]).trim().into())
+}
+
+/// A folder's entries, in natural order.
+pub(crate) fn names(folder: &Path) -> io::Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into());
+    let mut names = fs::read_dir(folder)?.map(name).collect::<io::Result<Vec<String>>>()?;
+    names.sort_by(|a, b| natural_order(a, b));
+    Ok(names)
+}
+
+fn pci_address(device: &Path) -> Option<SmolStr> {
+    let linked =
+        fs::read_link(device).ok().and_then(|link| Some(link.file_name()?.to_str()?.into()));
+    let announced = || {
+        let event = text(&device.join("uevent")).ok()?;
+        event.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME=")).map(SmolStr::new)
+    };
+    let is_address = |name: &SmolStr| name.matches(':').count() == 2 && name.contains('.');
+    linked.filter(is_address).or_else(announced)
+}
+
+fn has_bridge_mark(device: &Path) -> bool {
+    let mut data = Vec::new();
+    let _ =
+        File::open(device.join("device/vpd")).map(|vpd| vpd.take(VPD_LIMIT).read_to_end(&mut data));
+    data.windows(BRIDGE_MARK.len()).any(|window| window == BRIDGE_MARK)
+}
+
+/// RoCE names its interface beside the GID. IPoIB's is the function's interface for that port.
+fn interface(device: &Path, port: &Path, number: u8) -> Option<SmolStr> {
+    let named = text(&port.join("gid_attrs/ndevs/0")).ok().filter(|name| !name.is_empty());
+    let net = device.join("device/net");
+    let on_port = |name: &String| {
+        let index = text(&net.join(name).join("dev_port")).ok().and_then(|n| n.parse().ok());
+        index.unwrap_or(0_u16) + 1 == u16::from(number)
+    };
+    named.or_else(|| names(&net).ok()?.into_iter().find(on_port)).map(Into::into)
+}
+
+fn guid(text: &str) -> Option<Guid> {
+    text.parse().ok().filter(|guid| *guid != Guid(0))
+}
+
+fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+}
+
+fn lid(text: &str) -> Option<u16> {
+    let number = hex(text).or_else(|| text.parse().ok())?;
+    u16::try_from(number).ok().filter(|&lid| !matches!(lid, 0 | u16::MAX))
+}
+
+/// The 4 of `4: ACTIVE`.
+fn code(text: &str) -> Option<usize> {
+    text.split(':').next()?.parse().ok()
+}
+
+fn port_state(text: &str) -> PortState {
+    use PortState::{Active, Armed, Down, Init, Unknown};
+    // 5 is ACTIVE_DEFER.
+    let states = [Unknown, Down, Init, Armed, Active, Active];
+    code(text).and_then(|code| states.get(code).copied()).unwrap_or(Unknown)
+}
+
+fn physical_state(text: &str) -> PhysicalState {
+    use PhysicalState::{Disabled, ErrorRecovery, LinkUp, Polling, Sleep, Test, Training, Unknown};
+    let states = [Unknown, Sleep, Polling, Disabled, Training, LinkUp, ErrorRecovery, Test];
+    code(text).and_then(|code| states.get(code).copied()).unwrap_or(Unknown)
+}
+
+/// Reads `400 Gb/sec (4X NDR)`. Older kernels leave out `SDR`.
+fn rate(text: &str) -> Rate {
+    let parse = || {
+        let (lanes, speed) = text.split_once('(')?.1.strip_suffix(')')?.split_once('X')?;
+        let speed = if speed.is_empty() { "SDR" } else { speed.trim() };
+        Some(Rate { lanes: lanes.parse().ok()?, speed: Speed::from_name(speed.as_bytes()) })
+    };
+    parse().unwrap_or_default()
+}
+
+#[cfg(test)]
+#[path = "sysfs_tests.rs"]
+mod tests;
