@@ -1,9 +1,14 @@
-//! What is remembered between plans.
+//! What is remembered between plans. It is stored as JSON, so a new field needs a default.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
-use topofleet_common::NodeName;
+use topofleet_common::{DomainId, Guid, NodeName, SmolStr, Timestamp, cabling::Port};
+
+use crate::seed::{Seed, SeedBlock, SeedSwitch};
 
 /// The two parts are stored apart, so that one changed node is one changed row.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -12,41 +17,170 @@ pub struct Ledger {
     pub layout: Layout,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct NodeRecord {}
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct GroupId(pub u32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct BlockId(pub u32);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Layout {}
-
-/// A switch of a site's present topology file.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SeedSwitch {
-    pub name: String,
-    pub children: Vec<String>,
-    pub nodes: Vec<NodeName>,
+#[serde(default)]
+pub struct NodeRecord {
+    pub(crate) group: Option<GroupId>,
+    /// Its compute cables, the dead ones included, by GUID.
+    pub(crate) cables: Arc<[CableRecord]>,
+    pub(crate) moved_at: Option<Timestamp>,
+    /// Since when it has been out of sight, or unknown to the scheduler.
+    pub(crate) absent_since: Option<Timestamp>,
+    pub(crate) block: Option<BlockId>,
+    pub(crate) domain: Option<DomainId>,
+    pub(crate) chassis: Option<SmolStr>,
+    /// The domain that it has said it is no longer in, and since when.
+    pub(crate) lost_domain: Option<(DomainId, Timestamp)>,
 }
 
-/// A block of a site's present topology file.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SeedBlock {
-    pub name: String,
-    pub nodes: Vec<NodeName>,
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CableRecord {
+    pub guid: Guid,
+    pub device: SmolStr,
+    pub switch: Guid,
+    pub port: Port,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_since: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Layout {
+    pub(crate) groups: BTreeMap<GroupId, GroupRecord>,
+    pub(crate) blocks: BTreeMap<BlockId, BlockRecord>,
+    /// The switches of storage and management fabrics.
+    pub(crate) other_switches: BTreeSet<Guid>,
+    pub(crate) seed: Seed,
+    /// The last identifier given to a group or a block.
+    pub(crate) last_id: u32,
+
+    pub(crate) moves_held: bool,
+    pub(crate) approved: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct GroupRecord {
+    /// Empty only within the plan that makes the group.
+    pub name: SmolStr,
+    pub tier: usize,
+    pub kind: GroupKind,
+    pub parent: Option<GroupId>,
+    /// No cable to the parent has been seen.
+    pub parent_assumed: bool,
+    /// By GUID.
+    pub switches: Vec<SwitchRecord>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum GroupKind {
+    #[default]
+    Cabled,
+    /// Nodes plugged into spines. Their switches also belong to a group of a higher tier.
+    OnSpines,
+    AssumedRoot,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct SwitchRecord {
+    pub guid: Guid,
+    pub name: SmolStr,
+    /// When it was last whole: its cables to other switches, and those of them that led to groups
+    /// above or beside its own.
+    pub trunks: usize,
+    pub uplinks: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub short_since: Option<Timestamp>,
+    /// Since when the group has been seen to work without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_since: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BlockRecord {
+    /// Empty only within the plan that makes the block.
+    pub name: SmolStr,
+    pub of: BlockOf,
+    /// Its position among the blocks of domains, or among those of leaf groups.
+    pub slot: Option<usize>,
+    /// The most members that it has had at once.
+    pub peak: usize,
+    pub split_from: Option<BlockId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum BlockOf {
+    Domain(DomainId),
+    Leaf(GroupId),
+}
+
+impl BlockRecord {
+    pub fn domain(&self) -> Option<&DomainId> {
+        match &self.of {
+            BlockOf::Domain(domain) => Some(domain),
+            BlockOf::Leaf(_) => None,
+        }
+    }
+}
+
+impl Layout {
+    pub(crate) fn next_id(&mut self) -> u32 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// A group and its ancestors, closest first.
+    pub(crate) fn path(&self, group: GroupId) -> impl Iterator<Item = GroupId> + Clone {
+        std::iter::successors(Some(group), |id| self.groups.get(id)?.parent)
+    }
+
+    /// Cuts what a damaged or edited store could hold and no plan writes: a parent that is missing
+    /// or not above its child.
+    pub(crate) fn sound(&self) -> Self {
+        let mut layout = self.clone();
+        for group in layout.groups.values_mut() {
+            let above = |id: &GroupId| self.groups.get(id).is_some_and(|up| up.tier > group.tier);
+            group.parent = group.parent.filter(above);
+        }
+        layout
+    }
 }
 
 impl Ledger {
-    /// A ledger whose first plan takes its names and block order from a site's file.
-    pub fn seeded(_switches: &[SeedSwitch], _blocks: &[SeedBlock]) -> Self {
-        Self::default()
+    /// A ledger whose groups and blocks will take their names from a site's present file.
+    pub fn seeded(switches: &[SeedSwitch], blocks: &[SeedBlock]) -> Self {
+        let layout = Layout { seed: Seed::new(switches, blocks), ..Layout::default() };
+        Self { layout, ..Self::default() }
     }
 
     /// Lets the next plan pass its hold.
-    pub fn approve(&mut self) {}
-
-    /// Drops what is remembered of a node, under any spelling. False if nothing was.
-    pub fn forget(&mut self, node: &NodeName) -> bool {
-        self.nodes.remove(node).is_some()
+    pub fn approve(&mut self) {
+        self.layout.approved = true;
     }
 
-    /// Lets the next plan order the blocks afresh.
-    pub fn repack(&mut self) {}
+    /// Drops what is remembered of a node, under any spelling that fits no other. False if nothing was.
+    pub fn forget(&mut self, node: &NodeName) -> bool {
+        if self.nodes.remove(node).is_some() {
+            return true;
+        }
+        let key = node.key();
+        let alike: Vec<_> = self.nodes.keys().filter(|name| name.key() == key).cloned().collect();
+        matches!(alike.as_slice(), [only] if self.nodes.remove(only).is_some())
+    }
+
+    /// Lets the next plan order and size the blocks afresh. Their names stay.
+    pub fn repack(&mut self) {
+        for block in self.layout.blocks.values_mut() {
+            (block.slot, block.peak) = (None, 0);
+        }
+    }
 }

@@ -2,23 +2,34 @@
 //! Nothing here does I/O or reads a clock. Start at [`Plan::new`].
 #![forbid(unsafe_code)]
 
+mod assemble;
+mod blocks;
+mod clock;
+mod collections;
 pub mod diff;
 mod evidence;
 mod explain;
 mod finding;
+mod findings;
 pub mod hostlist;
 pub mod kubernetes;
 mod ledger;
+mod naming;
 pub mod picture;
 mod plan;
+mod presence;
+mod seed;
 mod settings;
 pub mod slurm;
+mod survey;
 mod topology;
+mod tree;
 
 pub use evidence::{Agent, Evidence, ScheduledNode, Source, SourceData, Tray, TrayKey};
 pub use explain::{FabricSummary, NodeDetail, PortDetail};
 pub use finding::{Finding, Kind, Severity};
-pub use ledger::{Layout, Ledger, NodeRecord, SeedBlock, SeedSwitch};
+pub use ledger::{Layout, Ledger, NodeRecord};
 pub use plan::{Hold, Plan};
-pub use settings::Settings;
+pub use seed::{SeedBlock, SeedSwitch};
+pub use settings::{ComputePorts, DomainScope, GroupName, Nodes, Pattern, Settings};
 pub use topology::{Block, Group, Placement, Topology, UNPLACED};

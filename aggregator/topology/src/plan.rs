@@ -1,9 +1,27 @@
 //! The one step from evidence to a topology.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use topofleet_common::{NodeName, Timestamp};
 
-use crate::{Evidence, FabricSummary, Finding, Ledger, NodeDetail, Settings, Topology};
+use crate::{
+    Evidence, Finding, Layout, Ledger, NodeRecord, Settings, Topology,
+    assemble::{Assembly, pin},
+    blocks::{Answers, Blocks},
+    clock::Clock,
+    findings::DISPUTE_GRACE,
+    ledger::GroupId,
+    presence,
+    survey::Survey,
+    tree::Tree,
+};
+
+/// The first publication waits until this share of the scheduler's nodes is located.
+const LOCATED_PERCENT: usize = 95;
+/// Moves wait when, within the window, they reach both this number and over a quarter of the nodes.
+const FEWEST_HELD_MOVES: usize = 32;
+const MOVE_WINDOW: Duration = Duration::from_secs(10 * 60);
 
 /// Something that waits for `topofleet approve`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,38 +49,143 @@ pub struct Plan {
     pub left_domain: Vec<NodeName>,
     /// Agents that have been silent for the retention time, whose reports can go.
     pub expired_agents: Vec<NodeName>,
-    evidence: Evidence,
+    pub(crate) working: Working,
+}
+
+/// What a plan was worked out from. Lists are indexed by host.
+#[derive(Debug)]
+pub(crate) struct Working {
+    pub evidence: Evidence,
+    pub now: Timestamp,
+    pub survey: Survey,
+    pub layout: Layout,
+    pub records: Vec<NodeRecord>,
+    /// Unlike the records' groups, these have the pins applied.
+    pub places: Vec<Option<GroupId>>,
+    pub answers: Answers,
+    pub remarks: Vec<Finding>,
 }
 
 impl Plan {
-    pub fn new(evidence: Evidence, _settings: &Settings, ledger: &Ledger, _now: Timestamp) -> Self {
+    pub fn new(evidence: Evidence, settings: &Settings, ledger: &Ledger, now: Timestamp) -> Self {
+        let clock = Clock::new(now, settings.retention);
+        let (mut survey, mut records) = Survey::new(&evidence, settings, ledger);
+        for (host, record) in records.iter_mut().enumerate() {
+            let remembered = presence::update(record, host, &survey, &clock);
+            survey.hosts[host].scheduled &= remembered || evidence.scheduled.is_some();
+        }
+        let (mut layout, held) = grow_tree(&survey, &ledger.layout.sound(), &mut records, &clock);
+
+        let mut remarks = Vec::new();
+        let mut places: Vec<_> = records.iter().map(|record| record.group).collect();
+        pin(&mut places, &layout, &survey, settings, &mut remarks);
+        let answers = Answers::new(&survey, &records, settings.domains);
+        let mut blocks = Blocks {
+            survey: &survey,
+            layout: &mut layout,
+            records: &mut records,
+            answers: &answers,
+            places: &places,
+        };
+        let changes = blocks.update(&clock);
+        let assembly =
+            Assembly { survey: &survey, layout: &layout, records: &records, places: &places };
+        let topology = assembly.topology(settings, &mut remarks);
+
+        let scheduled = topology.nodes.len();
+        let located = topology.nodes.values().filter(|place| topology.is_placed(place)).count();
+        let names =
+            |hosts: &[usize]| hosts.iter().map(|&host| survey.hosts[host].name.clone()).collect();
+        let too_early = settings.hold_first_publication
+            && (located == 0 || (!layout.approved && located * 100 < scheduled * LOCATED_PERCENT));
+        let hold = match too_early {
+            true => Some(Hold::FirstPublication { located, scheduled }),
+            false => (!held.is_empty()).then(|| Hold::Moves { nodes: names(&held) }),
+        };
+
+        layout.approved = false;
+        if located == scheduled && located > 0 {
+            layout.seed.groups.clear();
+        }
+        let mut ledger = match too_early {
+            // Names and slots chosen from half a cluster would be kept for good.
+            true => ledger.clone(),
+            false => next_ledger(&survey, &layout, &records, settings),
+        };
+        ledger.layout.approved = false;
+
+        for agent in survey.disputes.iter().filter_map(|[link, _]| survey.reporter(link)) {
+            clock.over(agent.ports_changed_at, DISPUTE_GRACE);
+        }
+        let expired = |since| clock.retention_over(since);
+        let expired_agents =
+            evidence.agents.iter().filter(|(_, agent)| agent.silent_since.is_some_and(expired));
+        let agent_name = |&host: &usize| Some(survey.agent(host)?.report.node.clone());
         Self {
-            topology: Topology::default(),
-            ledger: ledger.clone(),
-            hold: None,
-            wake_at: None,
-            peers_to_probe: Vec::new(),
-            left_domain: Vec::new(),
-            expired_agents: Vec::new(),
-            evidence,
+            topology,
+            ledger,
+            hold,
+            peers_to_probe: changes.peers_to_probe.iter().filter_map(agent_name).collect(),
+            left_domain: names(&changes.left_domain),
+            expired_agents: expired_agents.map(|(name, _)| name.clone()).collect(),
+            wake_at: clock.wake_at(),
+            working: Working { evidence, now, survey, layout, records, places, answers, remarks },
         }
     }
 
     pub fn evidence(&self) -> &Evidence {
-        &self.evidence
+        &self.working.evidence
     }
+}
 
-    /// Everything wrong with the cabling, the domains, the agents and the sources, worst first.
-    pub fn findings(&self) -> Vec<Finding> {
-        Vec::new()
+/// Updates each record's group. Returns the new layout, and the hosts whose moves are held.
+fn grow_tree(
+    survey: &Survey,
+    before: &Layout,
+    records: &mut [NodeRecord],
+    clock: &Clock,
+) -> (Layout, Vec<usize>) {
+    let mut tree = Tree::grow(survey, before, records, clock, false);
+    let mut moved = tree.moved_hosts(before, records);
+    let recent = |host: &usize| {
+        moved.binary_search(host).is_ok()
+            || records[*host].moved_at.is_some_and(|at| clock.now.since(at) < MOVE_WINDOW)
+    };
+    let recent = (0..records.len()).filter(recent).count();
+    let scheduled = survey.hosts.iter().filter(|host| host.scheduled).count();
+    // Once held, moves stay held: waiting out the window is no approval.
+    let many = before.moves_held || (recent >= FEWEST_HELD_MOVES && recent * 4 > scheduled);
+    let mut held = Vec::new();
+    if many && !moved.is_empty() && !before.approved {
+        held = std::mem::take(&mut moved);
+        tree = Tree::grow(survey, before, records, clock, true);
     }
-
-    /// One node of the topology, under any spelling of its name.
-    pub fn node(&self, _name: &str) -> Option<NodeDetail> {
-        None
+    for (record, place) in records.iter_mut().zip(tree.places) {
+        record.group = place;
+        record.moved_at = record.moved_at.filter(|_| !before.approved);
     }
+    for host in moved.into_iter().filter(|_| !before.approved) {
+        records[host].moved_at = Some(clock.now);
+    }
+    (Layout { moves_held: !held.is_empty(), ..tree.layout }, held)
+}
 
-    pub fn fabrics(&self) -> Vec<FabricSummary> {
-        Vec::new()
+fn next_ledger(
+    survey: &Survey,
+    layout: &Layout,
+    records: &[NodeRecord],
+    settings: &Settings,
+) -> Ledger {
+    let blank = NodeRecord::default();
+    let nodes = survey.hosts.iter().zip(records).filter(|(_, record)| **record != blank);
+    let mut layout = layout.clone();
+    if settings.compute.is_inferred() {
+        layout.other_switches.extend(survey.switches.iter().filter(|s| !s.compute).map(|s| s.guid));
+    } else {
+        layout.other_switches.clear();
+    }
+    Ledger {
+        nodes: nodes.map(|(host, record)| (host.name.clone(), record.clone())).collect(),
+        layout,
     }
 }

@@ -1,11 +1,146 @@
 //! The `[topology]` table of the configuration.
 
-use serde::Deserialize;
+use std::{collections::BTreeMap, time::Duration};
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+use topofleet_common::{NodeName, SmolStr};
+
+use crate::{hostlist, naming};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
-    /// Set by the daemon, whose first publication waits until most nodes are located.
+    /// How long something that has vanished is remembered.
+    #[serde(with = "humantime_serde")]
+    pub retention: Duration,
+    pub domains: DomainScope,
+    pub compute: ComputePorts,
+    /// From the name that topofleet gave a group or a block, to the one to publish.
+    pub rename: BTreeMap<SmolStr, GroupName>,
+    /// From a leaf group's name, to the nodes to put in it whatever their cables say.
+    pub pin: BTreeMap<SmolStr, Nodes>,
+    /// Set by a daemon that has published nothing yet: it waits until most nodes are located.
     #[serde(skip)]
     pub hold_first_publication: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            retention: Duration::from_secs(14 * 24 * 3600),
+            domains: DomainScope::default(),
+            compute: ComputePorts::default(),
+            rename: BTreeMap::new(),
+            pin: BTreeMap::new(),
+            hold_first_publication: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DomainScope {
+    /// A cluster UUID and a clique.
+    #[default]
+    Partition,
+    /// A cluster UUID alone, for sites that repartition for every job.
+    Cluster,
+}
+
+/// The host cables that shape the tree: those that match any pattern. With none, it is inferred.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ComputePorts {
+    pub devices: Vec<Pattern>,
+    pub pci_addresses: Vec<Pattern>,
+    pub switches: Vec<Pattern>,
+}
+
+impl ComputePorts {
+    pub(crate) fn is_inferred(&self) -> bool {
+        self.devices.is_empty() && self.pci_addresses.is_empty() && self.switches.is_empty()
+    }
+}
+
+/// A whole name, in any letter case, with the shell's `*`, `?` and `[0-3]`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern {
+    glob: String,
+    regex: Regex,
+}
+
+impl Pattern {
+    pub(crate) fn matches(&self, text: &str) -> bool {
+        self.regex.is_match(text)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.glob == other.glob
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.glob
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(glob: String) -> Result<Self, String> {
+        let parts = glob.chars().map(|character| match character {
+            '*' => ".*".into(),
+            '?' => ".".into(),
+            '[' | ']' | '-' => character.into(),
+            _ => regex::escape(&character.to_string()),
+        });
+        let whole = format!("^{}$", parts.collect::<String>().replace("[!", "[^"));
+        match RegexBuilder::new(&whole).case_insensitive(true).build() {
+            Ok(regex) => Ok(Self { glob, regex }),
+            Err(_) => Err(format!("{glob:?} has an unclosed or backward [range]")),
+        }
+    }
+}
+
+/// A name that Slurm and Kubernetes both accept.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "SmolStr")]
+pub struct GroupName(pub(crate) SmolStr);
+
+impl TryFrom<SmolStr> for GroupName {
+    type Error = String;
+
+    fn try_from(name: SmolStr) -> Result<Self, String> {
+        if naming::clean(&name).as_ref() == Some(&name) {
+            return Ok(Self(name));
+        }
+        Err(format!(
+            "{name:?} cannot name a group: use up to 63 letters and digits, with single - or _ \
+             between them, and at most 18 digits in a row"
+        ))
+    }
+}
+
+/// A hostlist, expanded.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Nodes(pub(crate) Vec<NodeName>);
+
+impl From<Nodes> for String {
+    fn from(nodes: Nodes) -> Self {
+        hostlist::fold(nodes.0)
+    }
+}
+
+impl TryFrom<String> for Nodes {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        hostlist::expand(&text).map(Self).map_err(|error| error.to_string())
+    }
 }

@@ -1,0 +1,154 @@
+//! Each host's latest word on its NVLink domain: its agent's, or else a source's.
+
+use foldhash::HashMap;
+use topofleet_common::{DomainAnswer, DomainId, report::Platform};
+
+use crate::{
+    NodeRecord, TrayKey,
+    collections::{commonest, grouped},
+    settings::DomainScope,
+    survey::Survey,
+};
+
+#[derive(Debug, Clone)]
+pub struct Answer {
+    pub answer: DomainAnswer,
+    /// One of [`Survey::sources`]. `None` for the host's agent.
+    pub source: Option<usize>,
+}
+
+impl Answer {
+    pub fn domain(&self) -> Option<&DomainId> {
+        match &self.answer {
+            DomainAnswer::Member(domain) => Some(domain),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Answers {
+    pub of_host: Vec<Option<Answer>>,
+    /// Hosts of which a source says something else than their agents do.
+    pub contradicted: Vec<(usize, Answer)>,
+}
+
+pub fn platform(survey: &Survey, host: usize) -> Option<&Platform> {
+    let gpus = &survey.agent(host)?.report.nvlink.as_ref()?.gpus;
+    gpus.iter().filter_map(|gpu| gpu.platform.as_ref()).find(|p| !p.chassis_serial.is_empty())
+}
+
+impl Answers {
+    pub fn new(survey: &Survey, records: &[NodeRecord], scope: DomainScope) -> Self {
+        let scoped = |mut answer: DomainAnswer| {
+            if let (DomainAnswer::Member(domain), DomainScope::Cluster) = (&mut answer, scope) {
+                domain.clique = None;
+            }
+            answer
+        };
+        let own = |(host, record): (usize, &NodeRecord)| {
+            let agent = survey.agent(host)?;
+            let nvlink = agent.report.nvlink.as_ref()?;
+            let mut answer = nvlink.answer();
+            if scope == DomainScope::Cluster && nvlink.gpus_disagree() {
+                let domains = nvlink.gpus.iter().filter_map(|gpu| gpu.fabric?.domain());
+                let clusters = grouped(domains.map(|domain| (domain.cluster.clone(), domain)));
+                if let [domains] = &clusters.into_values().collect::<Vec<_>>()[..] {
+                    answer = DomainAnswer::Member(domains[0].clone());
+                }
+            }
+            // A silent agent's last answer serves only a node that has no block yet.
+            if agent.silent_since.is_some() && record.block.is_some() {
+                answer = DomainAnswer::Unknown(topofleet_common::SmolStr::new_static(
+                    "its agent is silent",
+                ));
+            }
+            Some(Answer { answer: scoped(answer), source: None })
+        };
+        let mut answers =
+            Self { of_host: records.iter().enumerate().map(own).collect(), ..Self::default() };
+        let hearsay = source_answers(survey).into_iter();
+        let hearsay = hearsay.map(|(host, Answer { answer, source })| {
+            (host, Answer { answer: scoped(answer), source })
+        });
+        answers.add_hearsay(hearsay.collect(), records);
+        answers
+    }
+
+    fn add_hearsay(&mut self, hearsay: Vec<(usize, Answer)>, records: &[NodeRecord]) {
+        // A fabric manager may spell domains otherwise than NVML, so its names are translated by
+        // the trays that have both.
+        let known = |host: usize| {
+            self.of_host[host]
+                .as_ref()
+                .and_then(|own| own.domain().or(records[host].domain.as_ref()))
+        };
+        let pairs = hearsay.iter().filter_map(|(host, said)| Some((said.domain()?, known(*host)?)));
+        let translation: HashMap<_, _> = grouped(pairs)
+            .into_iter()
+            .filter_map(|(theirs, ours)| {
+                // Where the cluster is spelt alike, the partitions are too.
+                let alike =
+                    theirs.clique.is_some() && ours.iter().any(|o| o.cluster == theirs.cluster);
+                Some((theirs.clone(), commonest(ours).filter(|_| !alike)?.0.clone()))
+            })
+            .collect();
+
+        for (host, said) in hearsay {
+            let translated = said.domain().map(|theirs| translation.get(theirs).unwrap_or(theirs));
+            let agrees = match (self.of_host[host].as_ref().map(|own| &own.answer), translated) {
+                (Some(DomainAnswer::Member(ours)), Some(theirs)) => {
+                    let whole_cluster = said.domain().is_some_and(|domain| domain.clique.is_none());
+                    ours == theirs || (whole_cluster && ours.cluster == theirs.cluster)
+                }
+                (Some(DomainAnswer::Member(_)), None) => {
+                    matches!(said.answer, DomainAnswer::Unknown(_))
+                }
+                (Some(DomainAnswer::NoDomain(_)), theirs) => theirs.is_none(),
+                (Some(DomainAnswer::Unknown(_)), _) if records[host].domain.is_some() => true,
+                _ => {
+                    let answer =
+                        translated.cloned().map_or(said.answer.clone(), DomainAnswer::Member);
+                    self.of_host[host] = Some(Answer { answer, ..said });
+                    continue;
+                }
+            };
+            if !agrees {
+                self.contradicted.push((host, said));
+            }
+        }
+    }
+}
+
+/// The newest definite answer that any source has for each host, in host order.
+fn source_answers(survey: &Survey) -> Vec<(usize, Answer)> {
+    if survey.sources.iter().all(|(_, source)| source.data.trays.is_empty()) {
+        return Vec::new();
+    }
+    let located = (0..survey.hosts.len()).filter_map(|host| {
+        let Platform { chassis_serial, slot, tray, .. } = platform(survey, host)?.clone();
+        Some((TrayKey { chassis_serial, slot, tray }, host))
+    });
+    let mut at_location = HashMap::<_, Vec<_>>::default();
+    located.for_each(|(key, host)| at_location.entry(key).or_default().push(host));
+
+    let mut said = Vec::new();
+    for (index, (_, source)) in survey.sources.iter().enumerate() {
+        for tray in &source.data.trays {
+            let by_name = || tray.node.iter().filter_map(|node| survey.host(node)).collect();
+            let by_location = tray.location.as_ref().and_then(|key| at_location.get(key)).cloned();
+            let rank =
+                (matches!(tray.answer, DomainAnswer::Unknown(_)), index, by_location.is_none());
+            for host in by_location.unwrap_or_else(by_name) {
+                said.push((
+                    host,
+                    rank,
+                    Answer { answer: tray.answer.clone(), source: Some(index) },
+                ));
+            }
+        }
+    }
+    said.sort_by(|a, b| (a.0, a.1, a.2.domain()).cmp(&(b.0, b.1, b.2.domain())));
+    said.dedup_by_key(|entry| entry.0);
+    said.into_iter().map(|(host, _, answer)| (host, answer)).collect()
+}

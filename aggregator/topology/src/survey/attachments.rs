@@ -1,0 +1,125 @@
+//! Lays what connected agents say about their own cables over the sources.
+
+use foldhash::HashMap;
+use topofleet_common::{
+    Guid, Timestamp,
+    cabling::Port,
+    report::{Attachment, Neighbour, PortState},
+};
+
+use super::{
+    Claim, Link, Survey,
+    claims::{Claims, data_ports, guid_of},
+};
+use crate::Agent;
+
+/// Each data port that is not down and whose far end the agent knows. A silent agent's are left to
+/// the ledger: its cables may have been pulled since.
+pub(super) fn live(agent: &Agent) -> impl Iterator<Item = (u32, &Neighbour, &Attachment)> {
+    let section = agent.report.neighbours.iter().filter(|_| agent.silent_since.is_none());
+    section.flat_map(|section| &section.ports).filter_map(|neighbour| {
+        let (position, port) = data_ports(agent)
+            .find(|(_, port)| port.port == neighbour.port && port.device == neighbour.device)?;
+        let attachment = neighbour.attachment.as_ref().ok()?;
+        (port.state != PortState::Down).then_some((position, neighbour, attachment))
+    })
+}
+
+impl Survey {
+    pub(super) fn merge_attachments(&mut self, claims: &Claims) {
+        self.cut_dead_links();
+        let news = self.agents_news(claims);
+        if news.is_empty() {
+            return;
+        }
+        let by_guid: HashMap<_, _> = news.iter().map(|link| link.guid).zip(0..).collect();
+        let by_port: HashMap<_, _> = news.iter().map(|l| (l.switch, l.port)).zip(0..).collect();
+        let surveyed_at = self.surveyed_at();
+        let time = |link: &Link| self.witness(link).1;
+
+        // Two agents on one port: `news` is oldest first, so the map holds the newest.
+        let mut stands: Vec<_> = (news.iter().zip(0..))
+            .map(|(new, at)| by_port[&(new.switch, new.port)] == at)
+            .zip(news.iter().map(|new| time(new) >= surveyed_at[new.switch]))
+            .map(|(newest, unrefuted)| newest && unrefuted)
+            .collect();
+        let rivals = |old: &Link| [by_guid.get(&old.guid), by_port.get(&(old.switch, old.port))];
+        let mut disputes = Vec::new();
+        for old in &self.links {
+            for &at in rivals(old).into_iter().flatten() {
+                stands[at] &= time(&news[at]) >= time(old);
+            }
+            disputes.extend(by_guid.get(&old.guid).map(|&at: &usize| [news[at], *old]));
+        }
+        self.links.retain(|old| !rivals(old).into_iter().flatten().any(|&at| stands[at]));
+        self.trunks.retain(|trunk| {
+            let taken = |end: usize| by_port.get(&(trunk.switches[end], trunk.ports[end]));
+            !(0..2).filter_map(taken).any(|&at| stands[at])
+        });
+        self.links.extend(news.iter().zip(stands).filter(|entry| entry.1).map(|entry| entry.0));
+        self.disputes = disputes;
+    }
+
+    /// A connected agent knows the state of its ports better than any source.
+    fn cut_dead_links(&mut self) {
+        let mut links = std::mem::take(&mut self.links);
+        let down = |link: &mut Link| {
+            self.reporter(link).is_some_and(|agent| agent.silent_since.is_none())
+                && self.rdma_port(link).is_some_and(|port| port.state == PortState::Down)
+        };
+        self.cut_links = links.extract_if(.., down).collect();
+        self.links = links;
+    }
+
+    /// The cables that agents report and no source shows, oldest first.
+    fn agents_news(&mut self, claims: &Claims) -> Vec<Link> {
+        let claimed = self.links.iter().enumerate();
+        let claimed = claimed.filter_map(|(at, link)| Some((link.claim?.agent as usize, at)));
+        let shown = crate::collections::Lists::new(self.agents.len(), claimed);
+        let mut news = Vec::new();
+        for (index, agent) in (0..).zip(&self.agents) {
+            for (position, neighbour, attachment) in live(agent) {
+                let claim = Claim { agent: index, port: position };
+                let mut link = Link {
+                    switch: self.switch_index[&attachment.switch],
+                    port: Port::of_name(&attachment.port),
+                    claim: Some(claim),
+                    ..Link::default()
+                };
+                let same = |&at: &usize| {
+                    (self.links[at].switch, self.links[at].port) == (link.switch, link.port)
+                };
+                let Some(port) = self.rdma_port(&link) else { continue };
+                if shown[index as usize].iter().any(same) {
+                    continue;
+                }
+                link.rate = port.rate;
+                link.guid = match (&neighbour.interface, guid_of(&agent.report.node, port)) {
+                    (Some(interface), _) => {
+                        Guid::of_interface(agent.report.node.as_str(), interface)
+                    }
+                    (None, Some(guid)) if claims.get(&guid) == Some(&claim) => guid,
+                    // Another node has that GUID, and this one may not move its cable.
+                    _ => continue,
+                };
+                if link.port.number().is_none() {
+                    self.port_names.entry(link.port).or_insert_with(|| attachment.port.clone());
+                }
+                news.push(link);
+            }
+        }
+        news.sort_by_key(|link| self.witness(link).1);
+        news
+    }
+
+    /// When a complete source last listed each switch's cables.
+    fn surveyed_at(&self) -> Vec<Timestamp> {
+        let mut times = vec![Timestamp(0); self.switches.len()];
+        for (_, source) in self.sources.iter().rev().filter(|(_, s)| !s.data.cabling.partial) {
+            for switch in source.data.cabling.switches.iter().filter_map(|s| self.switch(s.guid)) {
+                times[switch] = source.observed_at;
+            }
+        }
+        times
+    }
+}

@@ -1,0 +1,127 @@
+//! Lays the sources over each other. The newest word on a port or an adapter wins; a newer complete
+//! source replaces its whole fabric, and a partial one removes nothing.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use topofleet_common::{
+    Guid, SmolStr, Timestamp,
+    cabling::{Cabling, EndpointKind, SwitchPort},
+};
+
+use super::{Link, Survey, Switch, Trunk, attachments, claims::Claims, description};
+use crate::{Source, collections::Sets};
+
+/// The switches of `source` that are on a fabric which a newer complete source describes.
+fn superseded(source: &Source, surveyed_at: &HashMap<Guid, Timestamp>) -> HashSet<Guid> {
+    let Cabling { switches, trunks, .. } = &source.data.cabling;
+    let renewed = |guid| surveyed_at.get(&guid).is_some_and(|&at| at > source.observed_at);
+    if !switches.iter().any(|switch| renewed(switch.guid)) {
+        return HashSet::default();
+    }
+    let index: HashMap<_, _> = switches.iter().map(|switch| switch.guid).zip(0..).collect();
+    let mut fabrics = Sets::new(switches.len());
+    for trunk in trunks {
+        if let [Some(&a), Some(&b)] = trunk.ends.map(|end| index.get(&end.switch)) {
+            fabrics.join(a, b);
+        }
+    }
+    let stale: HashSet<_> =
+        index.iter().filter(|(guid, _)| renewed(**guid)).map(|(_, &at)| fabrics.find(at)).collect();
+    index.into_iter().filter(|&(_, at)| stale.contains(&fabrics.find(at))).map(|e| e.0).collect()
+}
+
+/// Each source with its switches that still count, newest first.
+fn current_switches(sources: &[(String, Source)]) -> Vec<HashSet<Guid>> {
+    let mut surveyed_at = HashMap::default();
+    let current = sources.iter().map(|(_, source)| {
+        let stale = superseded(source, &surveyed_at);
+        let guids = source.data.cabling.switches.iter().map(|switch| switch.guid);
+        let current: HashSet<_> = guids.filter(|guid| !stale.contains(guid)).collect();
+        for &guid in current.iter().filter(|_| !source.data.cabling.partial) {
+            surveyed_at.entry(guid).or_insert(source.observed_at);
+        }
+        current
+    });
+    current.collect()
+}
+
+impl Survey {
+    /// Fills in the switches, and returns those of each source that still count.
+    pub(super) fn list_switches(&mut self, names: &BTreeMap<Guid, SmolStr>) -> Vec<HashSet<Guid>> {
+        let current = current_switches(&self.sources);
+        let mut switches = HashMap::<Guid, Switch>::default();
+        let mut add = |guid, text: &SmolStr, surveyed| {
+            let switch =
+                switches.entry(guid).or_insert_with(|| Switch { guid, ..Switch::default() });
+            if switch.name.is_empty() {
+                switch.name = description::switch_name(names.get(&guid).unwrap_or(text));
+            }
+            switch.surveyed |= surveyed;
+        };
+        for ((_, source), current) in self.sources.iter().zip(&current) {
+            let cabling = &source.data.cabling;
+            for switch in cabling.switches.iter().filter(|switch| current.contains(&switch.guid)) {
+                add(switch.guid, &switch.description, !cabling.partial);
+            }
+            self.port_names.extend(cabling.port_names.clone());
+        }
+        for (_, _, attachment) in self.agents.iter().flat_map(|agent| attachments::live(agent)) {
+            add(attachment.switch, &attachment.description, false);
+        }
+        self.switches = switches.into_values().collect();
+        self.switches.sort_unstable_by_key(|switch| switch.guid);
+        self.switch_index = self.switches.iter().map(|switch| switch.guid).zip(0..).collect();
+        current
+    }
+
+    pub(super) fn merge_sources(&mut self, current: &[HashSet<Guid>], claims: &Claims) {
+        // Only a switch that several sources list needs its ports tracked.
+        let mut listings = vec![0; self.switches.len()];
+        current.iter().flatten().for_each(|guid| listings[self.switch_index[guid]] += 1);
+        let mut taken = HashSet::<SwitchPort>::default();
+        let mut cabled = HashSet::<Guid>::default();
+
+        for ((number, (_, source)), current) in (0..).zip(&self.sources).zip(current) {
+            let cabling = &source.data.cabling;
+            let index: HashMap<_, _> = current.iter().map(|g| (*g, self.switch_index[g])).collect();
+            let mut free = |ends: &[(SwitchPort, usize)]| {
+                let shared = ends.iter().filter(|end| listings[end.1] > 1).map(|end| end.0);
+                let free = !shared.clone().any(|port| taken.contains(&port));
+                taken.extend(shared.filter(|_| free));
+                free
+            };
+            self.trunks.reserve(cabling.trunks.len());
+            for trunk in &cabling.trunks {
+                let [near, far] = trunk.ends;
+                if let (Some(&a), Some(&b)) = (index.get(&near.switch), index.get(&far.switch))
+                    && a != b
+                    && free(&[(near, a), (far, b)])
+                {
+                    let ports = [near.port, far.port];
+                    self.trunks.push(Trunk { switches: [a, b], ports, rate: trunk.rate });
+                }
+            }
+            // Adapters of newer sources only: one source's repeated GUID is a finding.
+            cabled.extend(self.links[cabled.len()..].iter().map(|link| link.guid));
+            self.links.reserve(cabling.endpoints.len());
+            for (position, endpoint) in (0..).zip(&cabling.endpoints) {
+                if let Some(&switch) = index.get(&endpoint.attached.switch)
+                    && endpoint.kind == EndpointKind::Adapter
+                    && !cabled.contains(&endpoint.guid)
+                    && free(&[(endpoint.attached, switch)])
+                {
+                    self.links.push(Link {
+                        guid: endpoint.guid,
+                        switch,
+                        port: endpoint.attached.port,
+                        rate: endpoint.rate,
+                        origin: Some((number, position)),
+                        claim: claims.get(&endpoint.guid).copied(),
+                        ..Link::default()
+                    });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The cluster as it is now: every source and agent merged into one indexed graph, with each host
+//! cable given to its node.
+
+mod attachments;
+mod claims;
+mod compute;
+mod description;
+mod merge;
+mod roster;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+pub use claims::Contest;
+use foldhash::{HashMap, HashSet};
+pub use roster::Ambiguity;
+use roster::Roster;
+use topofleet_common::{
+    Guid, NodeName, Rate, SmolStr, Timestamp,
+    cabling::{Endpoint, Port},
+    report::{NodeReport, RdmaPort},
+};
+
+use crate::{
+    Agent, Evidence, Ledger, NodeRecord, Settings, Source,
+    collections::{Lists, Sets, tally},
+};
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// Newest first.
+    pub sources: Vec<(String, Source)>,
+    pub agents: Vec<Arc<Agent>>,
+    /// By GUID, so that no index depends on the order of the input.
+    pub switches: Vec<Switch>,
+    switch_index: HashMap<Guid, usize>,
+    repeated_names: OnceLock<HashSet<SmolStr>>,
+    port_names: BTreeMap<Port, SmolStr>,
+    /// In no order. A switch's cables to itself are left out.
+    pub trunks: Vec<Trunk>,
+    /// For each switch, the far end of each of its trunks.
+    pub neighbours: Lists,
+    /// In no order.
+    pub links: Vec<Link>,
+    /// Cables that a source shows and whose port the agent says is down.
+    pub cut_links: Vec<Link>,
+    /// By name.
+    pub hosts: Vec<Host>,
+    host_links: Lists,
+    roster: Roster,
+    pub contests: Vec<Contest>,
+    pub ambiguities: Vec<Ambiguity>,
+    /// An agent's word on a cable, and a source's different one.
+    pub disputes: Vec<[Link; 2]>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Switch {
+    pub guid: Guid,
+    /// Empty where the description is the factory's.
+    pub name: SmolStr,
+    /// A complete source lists it, so a cable that it lacks is really absent.
+    pub surveyed: bool,
+    /// The lowest switch that it is connected to.
+    pub fabric: usize,
+    /// False on a storage or management fabric.
+    pub compute: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Trunk {
+    pub switches: [usize; 2],
+    pub ports: [Port; 2],
+    pub rate: Rate,
+}
+
+/// A live cable from an adapter to a switch.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Link {
+    pub guid: Guid,
+    pub switch: usize,
+    pub port: Port,
+    pub rate: Rate,
+    /// The source and the endpoint that show it, unless only an agent does.
+    origin: Option<(u32, u32)>,
+    claim: Option<Claim>,
+    pub host: Option<usize>,
+    /// Neither an agent nor its description says whose it is.
+    pub unnamed: bool,
+    /// It belongs to a scheduled node and counts towards the tree.
+    pub compute: bool,
+}
+
+/// One of [`Survey::agents`], and one of its RDMA ports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Claim {
+    agent: u32,
+    port: u32,
+}
+
+/// A node that is scheduled, has an agent or is remembered.
+#[derive(Debug)]
+pub struct Host {
+    pub name: NodeName,
+    pub scheduled: bool,
+    agent: Option<usize>,
+}
+
+impl Survey {
+    /// Also gives the ledger's record of each host.
+    pub fn new(
+        evidence: &Evidence,
+        settings: &Settings,
+        ledger: &Ledger,
+    ) -> (Self, Vec<NodeRecord>) {
+        let mut survey = Self {
+            sources: evidence.sources.clone().into_iter().collect(),
+            agents: evidence.agents.values().cloned().collect(),
+            ..Self::default()
+        };
+        survey.sources.sort_by_key(|(_, source)| std::cmp::Reverse(source.observed_at));
+        let claims = survey.claim_guids(ledger);
+        let current = survey.list_switches(&evidence.name_map);
+        survey.merge_sources(&current, &claims);
+        survey.merge_attachments(&claims);
+        survey.connect();
+        let records = survey.identify_hosts(evidence, ledger);
+        survey.choose_compute(&settings.compute, &ledger.layout);
+        (survey, records)
+    }
+
+    fn connect(&mut self) {
+        let ends = self.trunks.iter().flat_map(|&Trunk { switches: [a, b], .. }| [(a, b), (b, a)]);
+        self.neighbours = Lists::new(self.switches.len(), ends);
+        let mut fabrics = Sets::new(self.switches.len());
+        self.trunks.iter().for_each(|trunk| fabrics.join(trunk.switches[0], trunk.switches[1]));
+        for (index, switch) in self.switches.iter_mut().enumerate() {
+            switch.fabric = fabrics.find(index);
+        }
+    }
+
+    pub fn switch(&self, guid: Guid) -> Option<usize> {
+        self.switch_index.get(&guid).copied()
+    }
+
+    /// A switch's name, with its GUID where the name alone does not identify it.
+    pub fn switch_label(&self, switch: usize) -> String {
+        let repeated = self.repeated_names.get_or_init(|| {
+            let counts = tally(self.switches.iter().map(|switch| &switch.name)).into_iter();
+            counts.filter(|entry| entry.1 > 1).map(|entry| entry.0.clone()).collect()
+        });
+        let Switch { guid, name, .. } = &self.switches[switch];
+        match name.as_str() {
+            "" => guid.to_string(),
+            _ if repeated.contains(name) => format!("{name} ({guid})"),
+            _ => name.to_string(),
+        }
+    }
+
+    /// Whether anything has seen what lies above a switch.
+    pub fn uplinks_known(&self, switch: usize) -> bool {
+        self.switches[switch].surveyed || !self.neighbours[switch].is_empty()
+    }
+
+    pub fn port_name(&self, port: Port) -> SmolStr {
+        match port.number() {
+            Some(number) => number.to_string().into(),
+            None => self.port_names.get(&port).cloned().unwrap_or_else(|| "?".into()),
+        }
+    }
+
+    /// The host that goes by this name, in any spelling.
+    pub fn host(&self, name: &NodeName) -> Option<usize> {
+        self.roster.find(name).ok()
+    }
+
+    pub fn agent(&self, host: usize) -> Option<&Agent> {
+        self.hosts[host].agent.map(|agent| &*self.agents[agent])
+    }
+
+    /// A host's report, unless its agent is silent.
+    pub fn live_report(&self, host: usize) -> Option<&NodeReport> {
+        self.agent(host).filter(|agent| agent.silent_since.is_none()).map(|agent| &agent.report)
+    }
+
+    /// By GUID.
+    pub fn links_of(&self, host: usize) -> impl Iterator<Item = &Link> + Clone {
+        self.host_links[host].iter().map(|&link| &self.links[link])
+    }
+
+    pub fn compute_links(&self, host: usize) -> impl Iterator<Item = &Link> + Clone {
+        self.links_of(host).filter(|link| link.compute)
+    }
+
+    pub fn endpoint(&self, link: &Link) -> Option<&Endpoint> {
+        let (source, endpoint) = link.origin?;
+        Some(&self.sources[source as usize].1.data.cabling.endpoints[endpoint as usize])
+    }
+
+    pub fn rdma_port(&self, link: &Link) -> Option<&RdmaPort> {
+        let claim = link.claim?;
+        self.agents[claim.agent as usize].report.rdma.as_ref()?.ports.get(claim.port as usize)
+    }
+
+    /// The node whose agent reports this link's port.
+    pub fn reporter(&self, link: &Link) -> Option<&Agent> {
+        link.claim.map(|claim| &*self.agents[claim.agent as usize])
+    }
+
+    /// Who shows this link, and when.
+    pub fn witness(&self, link: &Link) -> (&str, Timestamp) {
+        match link.origin {
+            Some((source, _)) => {
+                let (name, source) = &self.sources[source as usize];
+                (name, source.observed_at)
+            }
+            None => ("agent", self.reporter(link).map_or(Timestamp(0), |a| a.ports_changed_at)),
+        }
+    }
+
+    /// What the host calls this port: `mlx5_0`, or `mlx4_0:2` for a second one. Can be empty.
+    pub fn device(&self, link: &Link) -> SmolStr {
+        match (self.rdma_port(link), self.endpoint(link)) {
+            (Some(port), _) => device_name(&port.device, port.port),
+            (_, Some(endpoint)) => {
+                let named = description::host_and_device(self.description(endpoint));
+                device_name(named.unwrap_or_default().1, endpoint.port)
+            }
+            _ => SmolStr::default(),
+        }
+    }
+
+    fn description<'a>(&'a self, endpoint: &'a Endpoint) -> &'a str {
+        let mapped = |guid| self.roster.name_map.get(guid);
+        mapped(&endpoint.guid)
+            .or_else(|| mapped(&endpoint.node_guid))
+            .unwrap_or(&endpoint.description)
+    }
+}
+
+pub fn device_name(device: &str, port: u8) -> SmolStr {
+    if port > 1 { format!("{device}:{port}").into() } else { device.into() }
+}

@@ -1,0 +1,78 @@
+//! Keeps each group's list of switches, and what each switch was built with.
+
+use std::collections::BTreeMap;
+
+use super::Tree;
+use crate::ledger::{GroupId, GroupKind, SwitchRecord};
+
+impl Tree<'_> {
+    /// Records the switches that a group works with today. The others stay for the retention time,
+    /// unless a new one has replaced them.
+    pub(super) fn rehome(&mut self, id: GroupId, switches: &[usize]) {
+        let (survey, clock) = (self.survey, self.clock);
+        let on_spines = self.group(id).kind == GroupKind::OnSpines;
+        let mut records: BTreeMap<_, _> =
+            self.group(id).switches.iter().map(|record| (record.guid, record.clone())).collect();
+        let mut idle = records.clone();
+        let mut added = 0;
+        for &switch in switches {
+            let guid = survey.switches[switch].guid;
+            added += usize::from(idle.remove(&guid).is_none());
+            records.entry(guid).or_insert(SwitchRecord { guid, ..Default::default() }).idle_since =
+                None;
+            if !on_spines
+                && let Some(old) = self.homes[switch].replace(id).filter(|&old| old != id)
+                && let Some(old) = self.layout.groups.get_mut(&old)
+            {
+                old.switches.retain(|record| record.guid != guid);
+            }
+        }
+        for (guid, mut record) in idle {
+            let replaced = added > 0 && survey.switch(guid).is_none();
+            added -= usize::from(replaced);
+            if replaced || clock.retention_over(*record.idle_since.get_or_insert(clock.now)) {
+                records.remove(&guid);
+            } else {
+                records.insert(guid, record);
+            }
+        }
+        if let Some(group) = self.layout.groups.get_mut(&id) {
+            group.switches = records.into_values().collect();
+        }
+    }
+
+    /// Records the name and the cable counts of each switch in sight.
+    pub(super) fn remember_switches(&mut self) {
+        let (survey, clock) = (self.survey, self.clock);
+        let uplinks = uplink_counts(&self.layout, survey, &self.homes);
+        for group in self.layout.groups.values_mut() {
+            for record in &mut group.switches {
+                let Some(switch) = survey.switch(record.guid) else { continue };
+                record.name.clone_from(&survey.switches[switch].name);
+                let trunks = survey.neighbours[switch].len();
+                let short = uplinks[switch] < record.uplinks && trunks < record.trunks;
+                if !short || clock.retention_over(*record.short_since.get_or_insert(clock.now)) {
+                    (record.trunks, record.uplinks) = (trunks, uplinks[switch]);
+                    record.short_since = None;
+                }
+            }
+        }
+    }
+}
+
+/// For each switch, its cables to groups above or beside its own.
+pub fn uplink_counts(
+    layout: &crate::Layout,
+    survey: &crate::survey::Survey,
+    homes: &[Option<GroupId>],
+) -> Vec<usize> {
+    let paths: BTreeMap<_, Vec<_>> =
+        layout.groups.keys().map(|&id| (id, layout.path(id).collect())).collect();
+    let path_of: Vec<_> = homes.iter().map(|home| paths.get(home.as_ref()?)).collect();
+    let count = |(switch, home): (usize, &Option<GroupId>)| {
+        let Some(home) = home else { return 0 };
+        let paths = survey.neighbours[switch].iter().filter_map(|&far| path_of[far]);
+        paths.filter(|path| !path.contains(home)).count()
+    };
+    homes.iter().enumerate().map(count).collect()
+}
