@@ -1,0 +1,115 @@
+//! What connected agents say about their InfiniBand ports, and how that spares a sweep work.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use topofleet_common::{
+    Guid, NodeName,
+    cabling::{Cabling, Endpoint, Port, SwitchPort},
+    report::{LinkLayer, Neighbours, NodeReport, PortRole, PortState, Rdma, RdmaPort},
+};
+
+#[derive(Debug, Default)]
+pub struct Sections {
+    rdma: Option<Arc<Rdma>>,
+    neighbours: Option<Arc<Neighbours>>,
+}
+
+impl From<&NodeReport> for Sections {
+    fn from(report: &NodeReport) -> Self {
+        Self { rdma: report.rdma.clone(), neighbours: report.neighbours.clone() }
+    }
+}
+
+/// An InfiniBand data port that is up.
+pub struct LivePort<'a> {
+    pub guid: Guid,
+    /// `None` if its agent cannot ask. It may still sweep, with ibnetdiscover.
+    pub attached: Option<SwitchPort>,
+    details: &'a RdmaPort,
+}
+
+impl LivePort<'_> {
+    /// What a sweep of its fabric would list.
+    pub fn landmark(&self) -> Guid {
+        self.attached.map_or(self.guid, |at| at.switch)
+    }
+}
+
+impl Sections {
+    pub fn update(&mut self, newer: Self) {
+        self.rdma = newer.rdma.or(self.rdma.take());
+        self.neighbours = newer.neighbours.or(self.neighbours.take());
+    }
+
+    fn ports(&self) -> impl Iterator<Item = &RdmaPort> {
+        self.rdma.iter().flat_map(|rdma| &rdma.ports)
+    }
+
+    pub fn live_ports(&self) -> impl Iterator<Item = LivePort<'_>> {
+        let is_live = |port: &&RdmaPort| {
+            (port.role, port.link_layer) == (PortRole::Data, LinkLayer::InfiniBand)
+                && !matches!(port.state, PortState::Unknown | PortState::Down)
+        };
+        self.ports().filter(is_live).filter_map(|details| {
+            let mut neighbours = self.neighbours.as_ref()?.ports.iter();
+            let far =
+                neighbours.find(|far| far.port == details.port && far.device == details.device)?;
+            let attached = far.attachment.as_ref().ok();
+            let attached =
+                attached.map(|at| SwitchPort { switch: at.switch, port: Port::of_name(&at.port) });
+            Some(LivePort { guid: details.port_guid?, attached, details })
+        })
+    }
+
+    /// The port as a sweep would have listed it.
+    pub fn endpoint(&self, node: &NodeName, port: &LivePort) -> Option<Endpoint> {
+        let details = port.details;
+        // A sweep sees one plane of a multi-plane port, and so that plane's rate.
+        let is_plane = |other: &&RdmaPort| {
+            other.role == PortRole::Plane && other.port_guid == details.port_guid
+        };
+        let node_guid = details.node_guid.unwrap_or(port.guid);
+        Some(Endpoint {
+            attached: port.attached?,
+            guid: port.guid,
+            node_guid,
+            description: format!("{node} {}", details.device).into(),
+            port: details.port,
+            lid: details.lid.unwrap_or_default(),
+            rate: self.ports().find(is_plane).unwrap_or(details).rate,
+            ..Endpoint::default()
+        })
+    }
+}
+
+/// The host ports that a sweep was told to skip, in order of switch and port.
+#[derive(Debug, Default)]
+pub struct Skipped(Vec<Endpoint>);
+
+impl Skipped {
+    /// A switch port that two agents claim is left for the sweep to look at.
+    pub fn new(mut claims: Vec<Endpoint>) -> Self {
+        claims.sort_unstable_by_key(|claim| claim.attached);
+        let same = |pair: &&[Endpoint]| pair[0].attached == pair[1].attached;
+        let disputed: HashSet<_> =
+            claims.windows(2).filter(same).map(|pair| pair[0].attached).collect();
+        claims.retain(|claim| !disputed.contains(&claim.attached) && claim.attached.port.0 <= 255);
+        Self(claims)
+    }
+
+    pub fn list(&self) -> Vec<(Guid, Vec<u8>)> {
+        let mut by_switch = BTreeMap::<_, Vec<_>>::new();
+        for SwitchPort { switch, port } in self.0.iter().map(|claim| claim.attached) {
+            by_switch.entry(switch).or_default().push(port.0 as u8);
+        }
+        by_switch.into_iter().collect()
+    }
+
+    /// Completes a result. What the sweep saw for itself wins.
+    pub fn put_back(self, cabling: &mut Cabling) {
+        super::fabrics::add_unseen(cabling, self.0, []);
+    }
+}

@@ -1,0 +1,422 @@
+//! Decides who sweeps what and when. No I/O and no clock: `now` is the time since its start.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
+
+use topofleet_common::{
+    Guid, NodeName, SmolStr, Timestamp,
+    cabling::Cabling,
+    wire::{SweepRequest, SweepResult},
+};
+use topofleet_topology::{Source, SourceData};
+
+use super::{
+    Config, SOURCE,
+    agents::{LivePort, Sections, Skipped},
+    fabrics::{self, Fabrics, Name},
+    owns,
+};
+use crate::event::Event;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// The waits after each failure in a row: two other agents are tried at once, and then the fabric
+/// is left alone, since it may be refusing.
+const RETRIES: [u32; 5] = [1, 1, 60, 600, 3600];
+/// From this many failures in a row the operator is told.
+const FAILURES_SHOWN: usize = 3;
+/// An incomplete sweep with more problems than this is backed off from as a refusal is.
+const FEW_PROBLEMS: usize = 8;
+/// Switches that come up one by one cause a sweep no more often than this.
+const LEAST_GAP: Duration = Duration::from_secs(15);
+/// After a start, agents have this long to reconnect, so that their ports can be skipped.
+const WARM_UP: Duration = Duration::from_secs(60);
+/// A fabric with no agent to ask is a failed source after the first, and forgotten after the second.
+const ORPHAN_SHOWN: Duration = Duration::from_secs(600);
+const ORPHAN_KEPT: Duration = Duration::from_secs(14 * 86_400);
+/// Far above rails plus storage. Unrecognised NVLink bridges would otherwise add one for each node.
+const MOST_FABRICS: usize = 64;
+/// Bounds the memory of results in transit.
+const MOST_AT_ONCE: usize = 4;
+
+/// A sweep that has been asked for.
+#[derive(Debug)]
+pub struct Job {
+    pub node: NodeName,
+    /// `None`: a fabric that may be new.
+    fabric: Option<Name>,
+    /// The switch that its agent is on.
+    switch: Option<Guid>,
+    port: Guid,
+    skipped: Skipped,
+}
+
+#[derive(Default)]
+struct Timer {
+    due: Option<Duration>,
+    running: bool,
+    failures: usize,
+    started_at: Option<Duration>,
+    /// The last agent that swept it completely.
+    sweeper: Option<NodeName>,
+    orphaned_at: Option<Duration>,
+}
+
+impl Timer {
+    fn due_by(&mut self, time: Duration) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+
+    fn soon(&mut self, time: Duration, least_gap: Duration) {
+        self.due_by(self.started_at.map_or(time, |last| time.max(last + least_gap)));
+    }
+
+    fn back_off(&mut self, now: Duration) {
+        self.due_by(now + SECOND * RETRIES[self.failures.min(RETRIES.len() - 1)]);
+        self.failures += 1;
+    }
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    config: Config,
+    /// By [`NodeName::key`].
+    allowed: Option<HashSet<SmolStr>>,
+    agents: HashMap<NodeName, Sections>,
+    /// Failed sweeps since each agent's last good one. It outlasts a reconnection.
+    failures: HashMap<NodeName, u32>,
+    busy: HashSet<NodeName>,
+    fabrics: Fabrics,
+    timers: BTreeMap<Name, Timer>,
+    /// The search for fabrics that are not known yet.
+    search: Timer,
+    search_failed: bool,
+    /// Unknown switches that have already hastened the search.
+    strangers: HashSet<Guid>,
+    events: Vec<Event>,
+}
+
+impl Scheduler {
+    pub fn new(
+        config: &Config,
+        allowed: Option<Vec<NodeName>>,
+        sources: &BTreeMap<String, Source>,
+    ) -> Self {
+        let allowed = allowed.map(|nodes| nodes.iter().map(NodeName::key).collect());
+        let mut this = Self { config: config.clone(), allowed, ..Self::default() };
+        let mut stored: Vec<_> = sources.iter().filter(|(name, _)| owns(name)).collect();
+        stored.sort_by_key(|(_, source)| source.observed_at);
+        let due = Some(WARM_UP.min(config.interval));
+        for (name, source) in stored {
+            if name == SOURCE {
+                (this.search_failed, this.search.due) = (true, due);
+            } else {
+                let name = Name::from(name.as_str());
+                this.fabrics.set(&name, Some(source.data.clone()));
+                this.timers.insert(name, Timer { due, ..Timer::default() });
+            }
+        }
+        this
+    }
+
+    /// `None`: it has disconnected. This looks at that one agent only, so a storm is cheap.
+    pub fn agent_changed(&mut self, node: NodeName, sections: Option<Sections>, now: Duration) {
+        let Some(newer) = sections else { return drop(self.agents.remove(&node)) };
+        let (settled, allowed) = (now + self.config.settle, self.may_sweep(&node));
+        let sections = self.agents.entry(node).or_default();
+        sections.update(newer);
+        for port in sections.live_ports() {
+            let known = self.fabrics.of(port.landmark()).and_then(|name| self.timers.get_mut(name));
+            let hastens = match (known, port.attached) {
+                (Some(timer), _) if timer.orphaned_at.is_some() && allowed => Some(timer),
+                (Some(_), _) => None,
+                (None, Some(at)) => self.strangers.insert(at.switch).then_some(&mut self.search),
+                // A port that cannot see its switch is no reason to end a back-off.
+                (None, None) => Some(&mut self.search).filter(|search| search.due.is_none()),
+            };
+            if let Some(timer) = hastens {
+                timer.soon(settled, LEAST_GAP);
+            }
+        }
+    }
+
+    pub fn rescan(&mut self, now: Duration) {
+        self.timers
+            .values_mut()
+            .chain([&mut self.search])
+            .for_each(|timer| timer.soon(now, SECOND));
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        mem::take(&mut self.events)
+    }
+
+    /// The timers that may fire. The search waits for running sweeps, which may find what it seeks.
+    fn waiting(&self) -> impl Iterator<Item = (Duration, Option<&Name>)> {
+        let known = self.timers.iter().map(|(name, timer)| (timer, Some(name)));
+        let search = self.busy.is_empty().then_some((&self.search, None));
+        let free = known
+            .chain(search)
+            .filter(|(timer, _)| !timer.running && self.busy.len() < MOST_AT_ONCE);
+        free.filter_map(|(timer, name)| Some((timer.due?, name)))
+    }
+
+    pub fn next_due(&self) -> Option<Duration> {
+        self.waiting().map(|(due, _)| due).min()
+    }
+
+    /// The next sweep to ask for, if one is due. Hand it back to [`Self::finish`].
+    pub fn start(&mut self, now: Duration) -> Option<(Job, SweepRequest)> {
+        loop {
+            let due = self.waiting().filter(|&(due, _)| due <= now);
+            let fabric = due.min_by_key(|&(due, name)| (name.is_none(), due))?.1.cloned();
+            self.timer(fabric.as_ref()).due = None;
+            if fabric.is_none() {
+                self.list_strangers();
+            }
+            let Some((node, port, switch)) = self.choose(fabric.as_ref()) else {
+                match fabric {
+                    Some(name) => self.orphaned(&name, now),
+                    None => self.nothing_to_search(now),
+                }
+                continue;
+            };
+            if self.busy.contains(&node) {
+                self.timer(fabric.as_ref()).due_by(now + SECOND);
+                continue;
+            }
+            self.busy.insert(node.clone());
+            let timer = self.timer(fabric.as_ref());
+            (timer.running, timer.started_at, timer.orphaned_at) = (true, Some(now), None);
+            let skipped = self.skipped(fabric.as_ref());
+            let request = SweepRequest { port, skip: skipped.list() };
+            return Some((Job { node, fabric, switch, port, skipped }, request));
+        }
+    }
+
+    fn timer(&mut self, fabric: Option<&Name>) -> &mut Timer {
+        match fabric {
+            Some(name) => self.timers.entry(name.clone()).or_default(),
+            None => &mut self.search,
+        }
+    }
+
+    fn may_sweep(&self, node: &NodeName) -> bool {
+        self.allowed.as_ref().is_none_or(|allowed| allowed.contains(&node.key()))
+    }
+
+    /// The live ports on a fabric, or with `None` on no known one.
+    fn ports_on(&self, fabric: Option<&Name>) -> impl Iterator<Item = (&NodeName, LivePort<'_>)> {
+        let all = self
+            .agents
+            .iter()
+            .flat_map(|(node, agent)| agent.live_ports().map(move |port| (node, port)));
+        all.filter(move |(_, port)| self.fabrics.of(port.landmark()) == fabric)
+    }
+
+    fn list_strangers(&mut self) {
+        self.strangers =
+            self.ports_on(None).filter_map(|(_, port)| Some(port.attached?.switch)).collect();
+    }
+
+    /// An agent, its port, and that port's switch.
+    fn choose(&self, fabric: Option<&Name>) -> Option<(NodeName, Guid, Option<Guid>)> {
+        if fabric.is_none() && self.timers.len() >= MOST_FABRICS {
+            tracing::warn!("{MOST_FABRICS} fabrics are being swept, so no other is looked for");
+            return None;
+        }
+        let last = fabric.and_then(|name| self.timers.get(name)?.sweeper.as_ref());
+        let allowed = self.ports_on(fabric).filter(|(node, _)| self.may_sweep(node));
+        let (node, port) = allowed.min_by_key(|&(node, ref port)| {
+            let failures = self.failures.get(node).copied().unwrap_or_default();
+            (
+                port.attached.is_none(),
+                failures,
+                self.busy.contains(node),
+                Some(node) != last,
+                node,
+                port.guid,
+            )
+        })?;
+        Some((node.clone(), port.guid, port.attached.map(|at| at.switch)))
+    }
+
+    /// An unknown switch may turn out to be part of any fabric, so a search skips every host port.
+    fn skipped(&self, fabric: Option<&Name>) -> Skipped {
+        let elsewhere = |port: &LivePort| {
+            fabric
+                .zip(self.fabrics.of(port.landmark()))
+                .is_some_and(|(ours, theirs)| ours != theirs)
+        };
+        let claims = self.agents.iter().flat_map(|(node, agent)| {
+            let ports = agent.live_ports().filter(|port| !elsewhere(port));
+            ports.filter_map(|port| agent.endpoint(node, &port))
+        });
+        Skipped::new(claims.collect())
+    }
+
+    fn orphaned(&mut self, name: &Name, now: Duration) {
+        let timer = self.timer(Some(name));
+        let orphaned_for = now - *timer.orphaned_at.get_or_insert(now);
+        timer.due_by(now + ORPHAN_SHOWN);
+        if orphaned_for >= ORPHAN_KEPT {
+            self.forget(name);
+        } else if orphaned_for >= ORPHAN_SHOWN {
+            self.fail(name, "no connected agent that may sweep is on this fabric".into());
+        }
+    }
+
+    fn nothing_to_search(&mut self, now: Duration) {
+        self.search.failures = 0;
+        if mem::take(&mut self.search_failed) {
+            self.events.push(Event::SourceRemoved(SOURCE.into()));
+        }
+        // Only agents that may not sweep see these switches, but a known fabric may have grown.
+        if !self.strangers.is_empty() {
+            self.timers.values_mut().for_each(|timer| timer.soon(now, LEAST_GAP));
+            self.search.due_by(now + self.config.interval);
+        }
+    }
+
+    fn forget(&mut self, name: &Name) {
+        self.timers.remove(name);
+        self.fabrics.set(name, None);
+        self.events.push(Event::SourceRemoved(name.to_string()));
+    }
+
+    fn fail(&mut self, source: &str, error: String) {
+        self.search_failed |= source == SOURCE;
+        self.events.push(Event::SourceFailed { source: source.into(), error });
+    }
+
+    pub fn finish(
+        &mut self,
+        mut job: Job,
+        answer: Result<SweepResult, String>,
+        observed_at: Timestamp,
+        now: Duration,
+    ) {
+        self.busy.remove(&job.node);
+        // The fabric may have turned out to be part of another meanwhile.
+        let asked = job.fabric.take();
+        let wanted = asked.as_ref().is_none_or(|name| self.timers.contains_key(name));
+        if wanted {
+            self.timer(asked.as_ref()).running = false;
+        }
+        let (node, had_switch) = (job.node.clone(), job.switch.is_some());
+        match answer.and_then(|result| accept(job, result)) {
+            Ok(result) => {
+                let home = self.home(&result.cabling);
+                if asked.as_ref() != Some(&home) {
+                    // Its interval starts afresh, but a rescan that is waiting still counts.
+                    self.timer(Some(&home)).due.take_if(|due| *due > now + SECOND);
+                }
+                self.file(&home, &node, result, observed_at, now);
+                if asked.is_none() {
+                    // Rails that are subnets of their own are found one after another.
+                    self.search.failures = 0;
+                    self.search.due_by(now);
+                } else if let Some(timer) =
+                    asked.filter(|name| *name != home).and_then(|name| self.timers.get_mut(&name))
+                {
+                    timer.due_by(now + SECOND);
+                }
+            }
+            Err(_) if !wanted => {}
+            Err(error) => {
+                let error = format!("asking {node} to sweep: {error}");
+                tracing::info!("{error}");
+                *self.failures.entry(node).or_default() += 1;
+                let timer = self.timer(asked.as_ref());
+                timer.back_off(now);
+                // Agents that cannot query at all say why themselves, and a dump may serve instead.
+                if timer.failures >= FAILURES_SHOWN && (asked.is_some() || had_switch) {
+                    self.fail(asked.as_deref().unwrap_or(SOURCE), error);
+                }
+            }
+        }
+    }
+
+    /// The fabric that a result describes. A piece that has broken away is a fabric of its own, so
+    /// that an agent on a cut-off leaf cannot make the rest disappear.
+    fn home(&self, cabling: &Cabling) -> Name {
+        let is_piece = |(name, shared): &(Name, usize)| {
+            let seen = fabrics::switch_set(cabling);
+            let on_the_rest = |(_, port): (_, LivePort)| {
+                port.attached.is_none_or(|at| !seen.contains(&at.switch))
+            };
+            !cabling.partial
+                && 2 * shared <= self.fabrics.size(name)
+                && self.ports_on(Some(name)).any(on_the_rest)
+        };
+        let closest = self.fabrics.closest(cabling).filter(|closest| !is_piece(closest));
+        closest.map_or_else(|| self.fabrics.new_name(cabling), |(name, _)| name)
+    }
+
+    fn file(
+        &mut self,
+        name: &Name,
+        node: &NodeName,
+        result: SweepResult,
+        observed_at: Timestamp,
+        now: Duration,
+    ) {
+        let SweepResult { mut cabling, queries, problems, .. } = result;
+        let partial = cabling.partial;
+        tracing::debug!(
+            "{node} swept {name}: {} switches in {queries} queries",
+            cabling.switches.len()
+        );
+        let old = self.fabrics.get(name).cloned();
+        if let Some(old) = old.as_ref().filter(|_| partial) {
+            fabrics::fill_gaps(&mut cabling, &old.cabling);
+            fabrics::tidy(&mut cabling);
+        }
+        let data = old.filter(|old| old.cabling == cabling);
+        let data = data.unwrap_or_else(|| Arc::new(SourceData { cabling, trays: Vec::new() }));
+        self.fabrics.set(name, Some(data.clone()));
+        self.events.push(Event::SourceRead { source: name.to_string(), data, observed_at });
+
+        let interval = self.config.interval;
+        let timer = self.timer(Some(name));
+        timer.orphaned_at = None;
+        if !partial {
+            (timer.failures, timer.sweeper) = (0, Some(node.clone()));
+            timer.due_by(now + interval);
+            self.failures.remove(node);
+            let absorbed = self.timers.keys().filter(|name| self.fabrics.size(name) == 0);
+            absorbed.cloned().collect::<Vec<_>>().iter().for_each(|name| self.forget(name));
+            return;
+        }
+        if problems.len() > FEW_PROBLEMS {
+            timer.failures = timer.failures.max(FAILURES_SHOWN - 1);
+        } else if timer.failures > 0 {
+            // One hung host is no reason to stop watching the rest.
+            timer.failures = RETRIES.len();
+            timer.due_by(now + interval);
+        }
+        timer.back_off(now);
+        *self.failures.entry(node.clone()).or_default() += 1;
+        let shown: Vec<_> = problems.iter().take(3).map(String::as_str).collect();
+        let more = if problems.len() > shown.len() { "; and more" } else { "" };
+        self.fail(name, format!("the sweep by {node} is incomplete: {}{more}", shown.join("; ")));
+    }
+}
+
+/// Completes a result, unless it is not about the fabric that was asked for.
+fn accept(job: Job, mut result: SweepResult) -> Result<SweepResult, String> {
+    let cabling = &mut result.cabling;
+    cabling.partial |= !result.problems.is_empty();
+    if result.skipped {
+        job.skipped.put_back(cabling);
+    }
+    fabrics::tidy(cabling);
+    let fits = match job.switch {
+        Some(guid) => cabling.switches.iter().any(|switch| switch.guid == guid),
+        None => cabling.endpoints.iter().any(|endpoint| endpoint.guid == job.port),
+    };
+    fits.then_some(result).ok_or_else(|| "its result lacks the port that it was swept from".into())
+}
