@@ -1,1 +1,61 @@
-//! A topology as Slurm's files.
+//! A topology as Slurm's files, and Slurm's files and answers as data. Start at [`render`].
+
+mod capacity;
+mod cluster;
+mod conf;
+mod file;
+mod imex;
+mod lint;
+mod options;
+mod parse;
+mod render;
+mod syntax;
+mod version;
+mod view;
+
+pub use capacity::{Capacity, Segment, capacity};
+pub use cluster::{Cluster, Node, Partition, Pin};
+pub use conf::{Conf, ConfReader};
+pub use file::{Body, Entry, File};
+pub use imex::{ImexDomain, imex};
+pub use lint::lint;
+pub use options::{BlockName, BlockSizes, Format, Named, Options, Plugin, optional_hostlist};
+pub use parse::parse;
+pub use render::{HEADER, Rendered, render};
+pub use syntax::statements;
+pub use version::Version;
+pub use view::{difference, parse_view};
+
+/// One line for an operator. It can quote a file, so it is untrusted.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl From<crate::hostlist::Error> for Error {
+    fn from(error: crate::hostlist::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Error {
+    fn within(self, place: impl std::fmt::Display) -> Self {
+        Self(format!("{place}: {}", self.0))
+    }
+}
+
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err($crate::slurm::Error(format!($($message)*))) };
+}
+use refuse;
+
+/// A hostlist for a message, cut short where it would drown the rest.
+pub fn brief(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let hostlist = crate::hostlist::fold(names);
+    match hostlist.char_indices().nth(200) {
+        Some((end, _)) => format!("{}...", &hostlist[..end]),
+        None => hostlist,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,234 @@
+//! What a site can choose about its topology file.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use regex::Regex;
+use serde::{Deserialize, Deserializer, Serialize};
+use topofleet_common::NodeName;
+
+use super::{Cluster, Error, Version, refuse};
+use crate::hostlist;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Options<'a> {
+    /// `None` writes for the newest.
+    pub version: Option<Version>,
+    /// `None` derives them from the topology.
+    pub block_sizes: Option<BlockSizes>,
+    pub block_name: Option<BlockName>,
+    /// For topology.yaml. Empty gives `tree` (the default), `block` and `flat`.
+    pub topologies: Vec<Named>,
+    /// The nodes to write: Slurm's name for each, and the topology's. One that the topology lacks
+    /// goes in `unplaced`. `None` takes the cluster's nodes, or else the topology's.
+    pub nodes: Option<BTreeMap<NodeName, NodeName>>,
+    /// Nodes to leave out, by Slurm's names.
+    pub exclude: Vec<NodeName>,
+    /// Writes every switch and block and no node, for nodes that name their own place.
+    pub skeleton: bool,
+    pub cluster: Option<&'a Cluster>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Tree,
+    Block,
+    Yaml,
+}
+
+impl Format {
+    /// The name that Slurm looks for beside slurm.conf.
+    pub fn file_name(self) -> &'static str {
+        if self == Self::Yaml { "topology.yaml" } else { "topology.conf" }
+    }
+
+    /// Refuses a format that the version cannot read.
+    pub fn check(self, version: Version) -> Result<(), Error> {
+        let needed = match self {
+            Self::Tree => return Ok(()),
+            Self::Block => Version::BLOCKS,
+            Self::Yaml => Version::YAML,
+        };
+        if version < needed {
+            refuse!("the {self} format needs Slurm {needed} or later, and this is for {version}");
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Tree => "tree",
+            Self::Block => "block",
+            Self::Yaml => "yaml",
+        })
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text {
+            "tree" => Ok(Self::Tree),
+            "block" => Ok(Self::Block),
+            "yaml" => Ok(Self::Yaml),
+            _ => refuse!("{text:?} is not tree, block or yaml"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Plugin {
+    #[default]
+    Tree,
+    Block,
+    Flat,
+}
+
+impl FromStr for Plugin {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.strip_prefix("topology/").unwrap_or(text) {
+            "tree" => Ok(Self::Tree),
+            "block" => Ok(Self::Block),
+            "flat" => Ok(Self::Flat),
+            _ => refuse!("the plugin {text:?} is not tree, block or flat"),
+        }
+    }
+}
+
+impl TryFrom<String> for Plugin {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
+/// One topology of a topology.yaml. With neither `partition` nor `nodes` it has every node.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Named {
+    pub name: String,
+    pub plugin: Plugin,
+    pub partition: Option<String>,
+    /// By Slurm's names. It wins over `partition`.
+    #[serde(default, deserialize_with = "optional_hostlist")]
+    pub nodes: Option<Vec<NodeName>>,
+    #[serde(default)]
+    pub cluster_default: bool,
+    pub block_sizes: Option<BlockSizes>,
+    pub block_name: Option<BlockName>,
+}
+
+/// Reads a hostlist, for serde's `deserialize_with`.
+pub fn optional_hostlist<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Vec<NodeName>>, D::Error> {
+    hostlist::expand(&String::deserialize(input)?).map(Some).map_err(serde::de::Error::custom)
+}
+
+/// A base size, then rising sizes that are each the base times a power of two.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<usize>")]
+pub struct BlockSizes(Vec<usize>);
+
+impl BlockSizes {
+    /// Slurm has 16 levels of blocks.
+    pub(super) const MAX_FACTOR: usize = 1 << 15;
+
+    pub fn as_slice(&self) -> &[usize] {
+        &self.0
+    }
+}
+
+impl TryFrom<Vec<usize>> for BlockSizes {
+    type Error = Error;
+
+    fn try_from(sizes: Vec<usize>) -> Result<Self, Error> {
+        let Some(&base @ 1..=65_535) = sizes.first() else {
+            refuse!("block sizes start with a base size from 1 to 65535");
+        };
+        for pair in sizes.windows(2) {
+            let (size, factor) = (pair[1], pair[1] / base);
+            if size <= pair[0] || size % base != 0 || !factor.is_power_of_two() {
+                refuse!("the block size {size} is not {} times 2, 4, 8 or so on", pair[0]);
+            }
+            if factor > Self::MAX_FACTOR {
+                refuse!("the block size {size} is over {} times the base", Self::MAX_FACTOR);
+            }
+        }
+        Ok(Self(sizes))
+    }
+}
+
+impl FromStr for BlockSizes {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split(',').map(|size| size.trim().parse()).collect::<Result<Vec<usize>, _>>() {
+            Ok(sizes) => sizes.try_into(),
+            Err(_) => refuse!("{text:?} is not a list of block sizes, such as 18,36"),
+        }
+    }
+}
+
+/// Names a block after its nodes: `format` is filled from the first match of `pattern`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "BlockNameText")]
+pub struct BlockName {
+    pattern: Regex,
+    format: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BlockNameText {
+    pattern: String,
+    format: String,
+}
+
+impl BlockName {
+    pub fn new(pattern: &str, format: &str) -> Result<Self, Error> {
+        if format.is_empty() {
+            refuse!("the block name's format is empty");
+        }
+        match Regex::new(pattern) {
+            Ok(pattern) => Ok(Self { pattern, format: format.to_owned() }),
+            Err(error) => {
+                let error = error.to_string();
+                let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                refuse!("the block name's pattern {pattern:?} is not a regular expression: {cause}")
+            }
+        }
+    }
+
+    pub fn with_format(self, format: &str) -> Self {
+        Self { format: format.to_owned(), ..self }
+    }
+
+    pub(super) fn of(&self, node: &NodeName) -> Option<String> {
+        let mut name = String::new();
+        self.pattern.captures(node.as_str())?.expand(&self.format, &mut name);
+        Some(name)
+    }
+}
+
+impl TryFrom<BlockNameText> for BlockName {
+    type Error = Error;
+
+    fn try_from(text: BlockNameText) -> Result<Self, Error> {
+        Self::new(&text.pattern, &text.format)
+    }
+}
+
+impl PartialEq for BlockName {
+    fn eq(&self, other: &Self) -> bool {
+        self.pattern.as_str() == other.pattern.as_str() && self.format == other.format
+    }
+}
