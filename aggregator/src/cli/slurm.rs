@@ -1,1 +1,165 @@
 //! The commands and flags for Slurm.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use topofleet_common::{
+    NodeName,
+    service::{PUBLIC, printable, systemd, write_if_changed},
+};
+use topofleet_topology::{
+    Finding, Topology,
+    slurm::{self, BlockName, BlockSizes, Cluster, Format, Version},
+};
+
+use crate::engines::slurm::{self as engine, Config, Scontrol, applier, link};
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[group(id = "slurm-flags")]
+#[command(next_help_heading = "Slurm")]
+pub struct Args {
+    /// The base block size and larger ones, such as 18,36 [default: from the NVLink domains]
+    #[arg(long, value_name = "SIZES")]
+    block_sizes: Option<BlockSizes>,
+    /// Write only what this Slurm accepts, such as 24.11 [default: the installed one, or the newest]
+    #[arg(long, value_name = "VERSION")]
+    slurm_version: Option<Version>,
+    /// Name each block from the match of this regular expression on its nodes' names
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    block_name_pattern: Option<BlockName>,
+    /// The name to make from that match, such as rack${1} [default: the whole match]
+    #[arg(long, value_name = "TEMPLATE", requires = "block_name_pattern")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    block_name_format: Option<String>,
+}
+
+fn pattern(text: &str) -> Result<BlockName, slurm::Error> {
+    BlockName::new(text, "${0}")
+}
+
+impl Args {
+    pub fn apply(&self, config: &mut Config) {
+        config.block_sizes = self.block_sizes.clone().or(config.block_sizes.take());
+        config.version = self.slurm_version.or(config.version);
+        if let Some(name) = self.block_name_pattern.clone() {
+            config.block_name = Some(match &self.block_name_format {
+                Some(format) => name.with_format(format),
+                None => name,
+            });
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "IMEX (--format imex)")]
+pub struct ImexArgs {
+    /// Print only the nodes_config.cfg of this node's domain
+    #[arg(long, value_name = "NAME", conflicts_with = "imex_dir")]
+    imex_node: Option<NodeName>,
+    /// Write DIR/BLOCK/nodes_config.cfg for each domain, and print the paths
+    #[arg(long, value_name = "DIR")]
+    imex_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, clap::Subcommand)]
+pub enum Command {
+    /// Make the topology file beside slurm.conf a link to the daemon's, keeping a backup (as root)
+    Link,
+    /// Replace that link by a plain file with the present topology (as root)
+    Unlink,
+    /// Run the hook and `scontrol reconfigure` whenever the daemon asks (as SlurmUser)
+    Apply,
+}
+
+pub async fn run(command: Command, config: Config) -> Result<()> {
+    config.validate().context("[slurm]")?;
+    match command {
+        Command::Link => println!("{}", link::link(&config).await?),
+        Command::Unlink => println!("{}", link::unlink(&config).await?),
+        Command::Apply => {
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut watchdog = systemd::Watchdog::from_environment();
+            let mut serving = std::pin::pin!(applier::serve(&config));
+            loop {
+                tokio::select! {
+                    result = &mut serving => return result,
+                    () = watchdog.feed() => {}
+                    _ = terminate.recv() => break,
+                    _ = tokio::signal::ctrl_c() => break,
+                }
+            }
+            systemd::stopping();
+        }
+    }
+    Ok(())
+}
+
+/// The file for `topofleet render`. What it costs goes to standard error.
+pub fn render(
+    config: &Config,
+    topology: &Topology,
+    format: Format,
+    cluster: Option<&Cluster>,
+) -> Result<String> {
+    let mut options = config.options(cluster);
+    // Every version reads the same tree.
+    if options.version.is_none() && format != Format::Tree {
+        options.version = installed_version(config);
+    }
+    let rendered = slurm::render(topology, format, &options)?;
+    warn(&rendered.findings);
+    Ok(rendered.text)
+}
+
+/// For `render --slurm-conf`: says on standard error what would go wrong if Slurm loaded it now.
+pub fn preflight(slurm_conf: &Path, format: Format) -> Result<()> {
+    engine::preflight(slurm_conf, format).map(|findings| warn(&findings))
+}
+
+fn warn(findings: &[Finding]) {
+    for Finding { severity, message, remedy, .. } in findings {
+        eprintln!("{severity}: {}. {}", printable(message), printable(remedy));
+    }
+}
+
+fn installed_version(config: &Config) -> Option<Version> {
+    // Without a slurm.conf, scontrol can spend a long time looking for one in DNS.
+    let scontrol = Scontrol::new(&Config { timeout: Duration::from_secs(5), ..config.clone() });
+    // On a thread of its own, since the caller may be inside a runtime.
+    let asked = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.ok()?.block_on(scontrol.installed_version()).ok()
+    });
+    asked.join().ok()?
+}
+
+/// The output of `render --format imex`.
+pub fn imex(args: &ImexArgs, topology: &Topology, cluster: Option<&Cluster>) -> Result<String> {
+    let domains = slurm::imex(topology, cluster);
+    ensure!(!domains.is_empty(), "no node is in an NVLink domain; give --domains or --reports");
+    if let Some(node) = &args.imex_node {
+        let holding = |same: &dyn Fn(&NodeName) -> bool| {
+            domains.iter().find(|domain| domain.nodes.iter().any(same))
+        };
+        let domain = holding(&|name| name == node).or(holding(&|name| name.key() == node.key()));
+        return Ok(domain.with_context(|| format!("{node} is in no NVLink domain"))?.text.clone());
+    }
+    let mut output = String::new();
+    for domain in domains {
+        let Some(folder) = args.imex_dir.as_ref().map(|all| all.join(domain.block)) else {
+            let id = domain.domain.to_string();
+            output += &format!("# {} ({})\n{}", domain.block, printable(&id), domain.text);
+            continue;
+        };
+        fs::create_dir_all(&folder).with_context(|| format!("creating {}", folder.display()))?;
+        let path = folder.join("nodes_config.cfg");
+        write_if_changed(&path, domain.text.as_bytes(), PUBLIC)?;
+        output += &format!("{}\n", path.display());
+    }
+    Ok(output)
+}

@@ -1,1 +1,19 @@
 //! Keeps a live Slurm current.
+//!
+//! The daemon owns one folder, which Slurm's configuration links to. Reading from Slurm needs no
+//! privilege, so the daemon does all but the hook and `scontrol reconfigure`, which [`applier`] can
+//! run in another process, as SlurmUser.
+
+pub mod applier;
+mod attempt;
+mod config;
+mod engine;
+mod folder;
+pub mod link;
+mod scontrol;
+mod site;
+
+pub use config::{Apply, Config};
+pub use engine::run;
+pub use scontrol::Scontrol;
+pub use site::{preflight, read_conf, read_topology};

@@ -1,0 +1,164 @@
+//! The one step that needs privilege: the hook, then `scontrol reconfigure`.
+//!
+//! Run apart, it is asked through a file in the daemon's folder and answers in a folder of its own.
+//! A request carries no path and no command, so a daemon that is taken over can run nothing.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, TryLockError},
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::time::{Instant, sleep, timeout};
+use topofleet_common::service::{
+    command::{self, Limits},
+    systemd,
+};
+use topofleet_topology::slurm::{self, Format};
+
+use super::{
+    Apply, Config, Scontrol,
+    folder::{self, Folder},
+};
+
+const REQUEST: &str = "request.json";
+const ANSWER: &str = "result.json";
+const LOCK: &str = "lock";
+
+/// How often each side looks for the other's file: one failed `open`, and no delay that shows.
+const LOOK: Duration = Duration::from_millis(200);
+
+/// The hook's output is not used; this only ends one that floods.
+const HOOK_OUTPUT: usize = 64 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Request {
+    id: u32,
+    format: Format,
+    reconfigure: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Answer {
+    id: u32,
+    error: Option<String>,
+}
+
+/// Distributes the file as it now stands, and has Slurm load it if `reconfigure`.
+pub(super) async fn tell(config: &Config, reconfigure: bool) -> Result<()> {
+    if config.apply != Apply::Separate || (config.hook.is_empty() && !reconfigure) {
+        return act(config, config.format, reconfigure).await;
+    }
+    ensure!(is_running(config), "`topofleet slurm apply` is not running");
+    let request = Request { id: fastrand::u32(..), format: config.format, reconfigure };
+    let path = config.directory.join(REQUEST);
+    folder::write(&path, &serde_json::to_vec(&request)?)?;
+    let answer = async {
+        loop {
+            match load::<Answer>(&config.apply_directory.join(ANSWER))? {
+                Some(Answer { id, error }) if id == request.id => {
+                    return error.map_or(Ok(()), |error| Err(anyhow!(error)));
+                }
+                _ => ensure!(is_running(config), "`topofleet slurm apply` stopped"),
+            }
+            sleep(LOOK).await;
+        }
+    };
+    // The hook and the reconfigure have a timeout each.
+    let result = timeout(config.timeout * 2 + Duration::from_secs(5), answer).await;
+    folder::remove(&path)?;
+    result.map_err(|_| anyhow!("`topofleet slurm apply` did not answer in time"))?
+}
+
+async fn act(config: &Config, format: Format, reconfigure: bool) -> Result<()> {
+    if !config.hook.is_empty() {
+        let mut hook = command::from_words(&config.hook)?;
+        hook.env("TOPOFLEET_FILE", Folder::new(&config.directory, format).file);
+        let ran = command::run(&mut hook, Limits { deadline: config.timeout, output: HOOK_OUTPUT });
+        ran.await.and_then(command::Output::success).context("the hook")?;
+    }
+    if reconfigure {
+        Scontrol::new(config).reconfigure().await?;
+    }
+    Ok(())
+}
+
+fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let parsed = folder::read(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
+    parsed.with_context(|| format!("reading {}", path.display()))
+}
+
+pub(super) fn is_running(config: &Config) -> bool {
+    fs::File::open(config.apply_directory.join(LOCK))
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Answers the daemon's requests, and returns only if it cannot.
+pub async fn serve(config: &Config) -> Result<()> {
+    let _lock = lock(&config.apply_directory).await?;
+    let answers = config.apply_directory.join(ANSWER);
+    let mut last = load::<Answer>(&answers).ok().flatten().map(|answer| answer.id);
+    let mut reconfigures = VecDeque::new();
+    let mut complaint = None;
+    tracing::info!("waiting for requests in {}", config.directory.display());
+    systemd::ready();
+    loop {
+        sleep(LOOK).await;
+        let request = match load::<Request>(&config.directory.join(REQUEST)) {
+            Ok(Some(request)) if Some(request.id) != last => request,
+            Ok(_) => continue,
+            Err(error) => {
+                let error = format!("{error:#}");
+                if complaint.replace(error.clone()).as_ref() != Some(&error) {
+                    tracing::warn!("{error}");
+                }
+                continue;
+            }
+        };
+        last = Some(request.id);
+        let result = answer(config, &request, &mut reconfigures).await;
+        let error = result.err().map(|error| format!("{error:#}"));
+        match &error {
+            None if request.reconfigure => tracing::info!("reconfigured Slurm"),
+            None => tracing::info!("ran the hook"),
+            Some(error) => tracing::warn!("{error}"),
+        }
+        folder::write(&answers, &serde_json::to_vec(&Answer { id: request.id, error })?)?;
+    }
+}
+
+async fn answer(config: &Config, request: &Request, recent: &mut VecDeque<Instant>) -> Result<()> {
+    // This process is SlurmUser, so this also shows that slurmctld can read the file.
+    let file = Folder::new(&config.directory, request.format).file;
+    if let Some(bytes) = folder::read(&file)? {
+        let parsed = slurm::parse(&String::from_utf8_lossy(&bytes));
+        parsed.with_context(|| format!("reading {}", file.display()))?;
+    }
+    if request.reconfigure {
+        // An update and its undoing are all that a daemon in good order asks for.
+        recent.retain(|time| time.elapsed() < config.interval);
+        ensure!(recent.len() < 2, "refused a third reconfigure within one `interval`");
+        recent.push_back(Instant::now());
+    }
+    act(config, request.format, request.reconfigure).await
+}
+
+async fn lock(directory: &Path) -> Result<fs::File> {
+    folder::create(directory)?;
+    let path = directory.join(LOCK);
+    folder::write(&path, b"")?;
+    let lock = fs::File::options().write(true).open(&path);
+    let lock = lock.with_context(|| format!("opening {}", path.display()))?;
+    // The daemon holds it for a moment whenever it checks on this process.
+    for _ in 0..10 {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::WouldBlock) => sleep(LOOK).await,
+            Err(TryLockError::Error(error)) => bail!("locking {}: {error}", path.display()),
+        }
+    }
+    bail!("another `topofleet slurm apply` holds {}", path.display())
+}

@@ -1,0 +1,117 @@
+//! Asks Slurm, through its own client.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use topofleet_common::service::command::{self, Limits, Output};
+use topofleet_topology::slurm::{self, Body, Cluster, Version};
+
+use super::Config;
+
+/// `show node` prints about 1 KiB a node, so this is four times the largest cluster measured.
+const MOST_OUTPUT: usize = 256 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Scontrol {
+    words: Vec<String>,
+    slurm_conf: Option<PathBuf>,
+    deadline: Duration,
+}
+
+/// What slurmctld runs with now.
+#[derive(Debug, Clone)]
+pub struct Running {
+    pub version: Version,
+    /// Without `topology/`.
+    pub plugin: Option<String>,
+    pub slurm_conf: PathBuf,
+    /// SlurmUser's.
+    pub uid: Option<u32>,
+    pub cluster: Cluster,
+}
+
+impl Scontrol {
+    pub fn new(config: &Config) -> Self {
+        let (words, slurm_conf) = (config.scontrol.clone(), config.slurm_conf.clone());
+        Self { words, slurm_conf, deadline: config.timeout }
+    }
+
+    async fn run(&self, arguments: &[&str]) -> Result<Output> {
+        let mut command = command::from_words(&self.words)?;
+        command.args(arguments).envs(self.slurm_conf.iter().map(|path| ("SLURM_CONF", path)));
+        // These would change the layout of the answers.
+        command.env_remove("SLURM_JSON").env_remove("SLURM_YAML").env_remove("SLURM_TOPO_LEN");
+        command::run(&mut command, Limits { deadline: self.deadline, output: MOST_OUTPUT }).await
+    }
+
+    async fn ask(&self, arguments: &[&str]) -> Result<String> {
+        let answer = self.run(arguments).await.and_then(Output::success);
+        let answer = answer.with_context(|| format!("`scontrol {}`", arguments.join(" ")))?;
+        Ok(String::from_utf8_lossy(&answer).into_owned())
+    }
+
+    /// The version of the client, which needs no slurmctld.
+    pub async fn installed_version(&self) -> Result<Version> {
+        Ok(self.ask(&["--version"]).await?.trim().parse()?)
+    }
+
+    /// The other commands retry for a long time, and `show topology` exits 0 when it fails.
+    pub(super) async fn ping(&self) -> Result<()> {
+        let output = self.run(&["ping"]).await?;
+        // The exit status also counts a backup controller that is down.
+        let answer = String::from_utf8_lossy(&output.stdout).into_owned();
+        if !answer.contains(" is UP") {
+            ensure!(!answer.contains(" is DOWN"), "`scontrol ping` says that slurmctld is down");
+            output.success()?;
+            anyhow::bail!("`scontrol ping` does not say that slurmctld is up");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn running(&self) -> Result<Running> {
+        self.ping().await?;
+        let config = self.ask(&["show", "config"]).await?;
+        let get = |key: &str| {
+            let mut pairs = config.lines().filter_map(|line| line.split_once('='));
+            let value = pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim());
+            value.with_context(|| format!("`scontrol show config` has no {key}"))
+        };
+        let uid = get("SlurmUser").ok().and_then(|user| user.rsplit_once('('));
+        Ok(Running {
+            version: get("SLURM_VERSION")?.parse()?,
+            plugin: get("TopologyPlugin")
+                .ok()
+                .map(|name| name.trim_start_matches("topology/").into()),
+            slurm_conf: self
+                .slurm_conf
+                .clone()
+                .map_or_else(|| get("SLURM_CONF").map(Into::into), Ok)?,
+            uid: uid.and_then(|(_, uid)| uid.trim_end_matches(')').parse().ok()),
+            cluster: self.cluster().await?,
+        })
+    }
+
+    pub(super) async fn cluster(&self) -> Result<Cluster> {
+        let nodes = self.ask(&["--all", "--future", "show", "node"]).await?;
+        let partitions = self.ask(&["--all", "--oneliner", "show", "partition"]).await?;
+        Ok(Cluster::from_scontrol(&nodes, &partitions)?)
+    }
+
+    /// One topology of a topology.yaml, or else the default one.
+    pub(super) async fn view(&self, name: Option<&str>) -> Result<Body> {
+        let arguments: Vec<_> = ["show", "topology"].into_iter().chain(name).collect();
+        let output = self.run(&arguments).await?;
+        // An error other than "there is none" must not pass for a flat topology.
+        let error = output.stderr.trim();
+        ensure!(
+            !output.stdout.is_empty() || error.is_empty() || error.contains("available"),
+            "`scontrol show topology`: {error:.200}"
+        );
+        slurm::parse_view(&String::from_utf8_lossy(&output.stdout))
+            .context("`scontrol show topology`")
+    }
+
+    pub(super) async fn reconfigure(&self) -> Result<()> {
+        self.ask(&["reconfigure"]).await.map(drop)
+    }
+}
