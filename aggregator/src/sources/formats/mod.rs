@@ -1,1 +1,38 @@
-//! The files that people hand in.
+//! The files that people hand to topofleet. Each reader takes the bytes as they were saved (see
+//! [`topofleet_common::text`]), and its errors give the line but leave the file's name to the caller.
+
+mod domains;
+mod json;
+mod name_map;
+mod named;
+pub(super) mod netq;
+mod nodes;
+mod reports;
+mod saved;
+mod site;
+
+use std::io::Read;
+
+use anyhow::{Result, bail};
+pub use domains::domains;
+pub use name_map::name_map;
+pub use netq::netq;
+pub use nodes::{node_list, nodes};
+pub use reports::reports;
+pub use site::site;
+use topofleet_common::ibnetdiscover;
+use topofleet_topology::SourceData;
+
+/// An ibnetdiscover dump.
+pub fn cabling(input: impl Read, allow_partial: bool) -> Result<SourceData> {
+    match ibnetdiscover::read(input, allow_partial) {
+        Ok(cabling) => Ok(SourceData { cabling, trays: Vec::new() }),
+        Err(error @ ibnetdiscover::Error::Partial { .. }) if !allow_partial => {
+            bail!("{error} (--allow-partial uses what is there)")
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

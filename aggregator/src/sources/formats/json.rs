@@ -1,0 +1,70 @@
+//! Finds the JSON in a file that may also hold prompts, HTTP headers and pdsh's prefixes.
+
+use anyhow::{Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+use topofleet_common::text;
+
+use super::saved::excerpt;
+
+/// Every object that starts a line, alone or in an array. There is at least one.
+pub(super) fn objects<T: DeserializeOwned>(text: &str, expected: &str) -> Result<Vec<T>> {
+    let (mut found, mut at) = (Vec::new(), 0);
+    let number = |at: usize| 1 + text[..at].matches('\n').count();
+    while at < text.len() {
+        let rest = &text[at..];
+        let Some(skip) = start(rest) else {
+            let line = rest.split_inclusive('\n').next().unwrap_or(rest);
+            if line.contains("\":") {
+                bail!("line {}: this is only part of {expected}; was it cut?", number(at));
+            }
+            at += line.len();
+            continue;
+        };
+        at += skip;
+        let read = if text[at..].starts_with('[') {
+            first::<Vec<T>>(&text[at..])
+        } else {
+            first(&text[at..]).map(|(one, length)| (vec![one], length))
+        };
+        let (values, length) = read.map_err(|error| {
+            let line = number(at) + error.line().saturating_sub(1);
+            let cause = error.to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            let cause = &cause[..cause.floor_char_boundary(200)];
+            match text::kind(&text[at..]) {
+                _ if error.is_eof() => {
+                    anyhow!("line {line}: the JSON ends early; was it cut short?")
+                }
+                Some(kind) if kind != expected && kind != "JSON" => {
+                    anyhow!("it is not {expected}; it looks like {kind}")
+                }
+                _ => anyhow!("line {line}, column {}: {cause}", error.column()),
+            }
+        })?;
+        found.extend(values);
+        at += length;
+    }
+    match (text::kind(text), text.trim().lines().next()) {
+        _ if !found.is_empty() => Ok(found),
+        (Some("JSON"), _) | (_, None) => bail!("it is empty"),
+        (Some(kind), _) => bail!("it is not {expected}; it looks like {kind}"),
+        (None, Some(line)) => bail!("it is not {expected}; it says {:?}", excerpt(line)),
+    }
+}
+
+fn first<T: DeserializeOwned>(text: &str) -> serde_json::Result<(T, usize)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next().unwrap_or_else(|| serde_json::from_str(""))?;
+    Ok((value, values.byte_offset()))
+}
+
+/// Where JSON starts on the first line of `text`, if it does.
+fn start(text: &str) -> Option<usize> {
+    let blank = [' ', '\t'];
+    let line = text.trim_start_matches(blank);
+    let named = line.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let json = named.strip_prefix(':').map_or(line, |rest| rest.trim_start_matches(blank));
+    let array =
+        json.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']));
+    (array || json.starts_with('{')).then_some(text.len() - json.len())
+}
