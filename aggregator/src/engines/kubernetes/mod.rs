@@ -1,1 +1,174 @@
-//! Keeps a Kubernetes cluster current.
+//! Keeps a Kubernetes cluster current. Each engine is a task of its own; they share the Nodes, the
+//! Lease and the rate limit.
+
+mod client;
+mod config;
+mod findings;
+mod hypernodes;
+mod labels;
+mod lease;
+mod manifests;
+mod mirror;
+mod nodes;
+mod objects;
+mod ownership;
+mod removal;
+mod slinky;
+mod worker;
+mod write;
+mod writer;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use config::{Config, Engine, Mode};
+pub use manifests::manifests;
+pub use removal::remove;
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::sleep,
+};
+use topofleet_common::service::Backoff;
+use topofleet_topology::Finding;
+
+use self::{client::Client, lease::Lease, mirror::Mirror, worker::Worker, write::RateLimit};
+use super::{EngineLink, EngineStatus, Revision};
+
+/// The name of the source that `domain-source-label` makes.
+pub const SOURCE: &str = "kubernetes";
+
+/// What the engines share.
+struct Cluster {
+    config: Config,
+    client: Client,
+    nodes: Mirror,
+    lease: Lease,
+    rate_limit: RateLimit,
+    revisions: watch::Receiver<Option<Arc<Revision>>>,
+}
+
+impl Cluster {
+    fn new(
+        config: Config,
+        client: Client,
+        revisions: watch::Receiver<Option<Arc<Revision>>>,
+    ) -> Arc<Self> {
+        let (nodes, lease) = (nodes::mirror(&config), Lease::new(&client, &config));
+        let rate_limit = RateLimit::new(config.writes_per_second);
+        Arc::new(Self { config, client, nodes, lease, rate_limit, revisions })
+    }
+
+    /// Whether a write that was planned from this revision may still start.
+    fn may_write(&self, dry_run: bool, revision: Option<u64>) -> bool {
+        let latest = self.revisions.borrow().as_ref().map(|latest| latest.number);
+        (revision.is_none() || revision == latest)
+            && (dry_run || self.lease.standing.borrow().is_held())
+            && matches!(self.nodes.state().health, Some(Ok(_)))
+    }
+
+    /// The rest after a comparison of all Nodes. It grows with their number, so that Nodes that
+    /// never stop changing cost a small share of a core.
+    fn pause(&self) -> Duration {
+        Duration::from_micros(100 * (1000 + self.nodes.state().objects.len() as u64))
+    }
+}
+
+/// Runs the engines until the daemon stops.
+pub async fn run(config: Config, link: EngineLink) {
+    let mut revisions = link.revisions.clone();
+    let stopped = async { while revisions.changed().await.is_ok() {} };
+    tokio::pin!(stopped);
+    let client = tokio::select! {
+        client = connect(&config, &link) => client,
+        () = &mut stopped => return,
+    };
+    let cluster = Cluster::new(config, client, link.revisions.clone());
+    let engines = cluster.config.engines();
+
+    let mut tasks = JoinSet::new();
+    tasks.spawn(cluster.nodes.clone().keep(cluster.client.clone()));
+    tasks.spawn(nodes::report(cluster.clone(), link.clone()));
+    let leased = !cluster.config.dry_run && engines.iter().any(|&(_, mode)| mode != Mode::DryRun);
+    if leased {
+        tasks.spawn(contend(cluster.clone()));
+    }
+    let (sender, reports) = mpsc::channel(Engine::ALL.len());
+    for &(engine, mode) in &engines {
+        tasks.spawn(Worker::start(&cluster, engine, mode).keep(sender.clone()));
+    }
+    tokio::select! {
+        () = stopped => {}
+        () = report(&cluster.config, &link, reports) => {}
+        // No task ends by itself. Fail where the daemon sees it, not with one engine silently gone.
+        Some(Err(error)) = tasks.join_next() => if let Ok(panic) = error.try_into_panic() {
+            std::panic::resume_unwind(panic);
+        }
+    }
+    tasks.shutdown().await;
+    if leased {
+        cluster.lease.release().await;
+    }
+}
+
+/// Credentials that are missing now may be mounted later.
+async fn connect(config: &Config, link: &EngineLink) -> Client {
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
+    loop {
+        match Client::new(config).await {
+            Ok(client) => return client,
+            Err(error) => {
+                let findings = vec![findings::no_credentials(&error)];
+                link.report(EngineStatus {
+                    summary: "no credentials".into(),
+                    findings,
+                    ..EngineStatus::default()
+                })
+                .await;
+            }
+        }
+        sleep(backoff.next_delay()).await;
+    }
+}
+
+/// An aggregator with nothing to write must not keep the Lease from one that has something.
+async fn contend(cluster: Arc<Cluster>) {
+    let removing = cluster.config.engines().iter().any(|&(_, mode)| mode == Mode::Remove);
+    if cluster.revisions.clone().wait_for(|revision| removing || revision.is_some()).await.is_ok() {
+        cluster.lease.keep().await;
+    }
+}
+
+/// Reports the engines as one, whenever that changes.
+async fn report(
+    config: &Config,
+    link: &EngineLink,
+    mut reports: mpsc::Receiver<(Engine, EngineStatus)>,
+) {
+    let starting = EngineStatus { ok: true, summary: "starting".into(), ..EngineStatus::default() };
+    let engines = config.engines();
+    let mut statuses: BTreeMap<_, _> =
+        engines.iter().map(|&(engine, _)| (engine, starting.clone())).collect();
+    let mut told = None;
+    loop {
+        let writing = engines.iter().filter(|&&(_, mode)| mode == Mode::Write);
+        let mut findings: Vec<_> =
+            statuses.values().flat_map(|status| status.findings.clone()).collect();
+        Finding::sort(&mut findings);
+        findings.dedup();
+        let lines: Vec<_> = statuses
+            .iter()
+            .map(|(engine, status)| format!("{engine}: {}", status.summary))
+            .collect();
+        let status = EngineStatus {
+            applied: writing.map(|(engine, _)| statuses[engine].applied).min().flatten(),
+            ok: statuses.values().all(|status| status.ok),
+            summary: if lines.is_empty() { "every engine is off".into() } else { lines.join("; ") },
+            findings,
+        };
+        if told.as_ref() != Some(&status) {
+            link.report(told.insert(status).clone()).await;
+        }
+        let Some((engine, status)) = reports.recv().await else { return };
+        statuses.insert(engine, status);
+    }
+}

@@ -13,10 +13,10 @@ use crate::{Placement, Topology};
 
 /// Finds each name in the topology: as it is spelt, or else as the only node that differs from it
 /// just in letter case or domain suffix.
-pub fn locate<'a>(
-    topology: &'a Topology,
+pub fn locate(
+    topology: &Topology,
     names: impl IntoIterator<Item = NodeName>,
-) -> BTreeMap<NodeName, &'a Placement> {
+) -> BTreeMap<NodeName, &Placement> {
     let mut found = BTreeMap::new();
     let mut others: HashMap<SmolStr, (Vec<NodeName>, Vec<&Placement>)> = HashMap::new();
     for name in names {

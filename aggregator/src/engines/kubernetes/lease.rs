@@ -1,0 +1,160 @@
+//! The Lease that lets one aggregator write. Expiry is timed on our own clock, from when we last
+//! saw the Lease change, so clocks need not agree.
+
+use std::time::{Duration, SystemTime};
+
+use kube::api::GetParams;
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use topofleet_topology::{Finding, kubernetes::MANAGED_BY};
+
+use super::{
+    Config,
+    client::{Client, Failure, Object, Resource},
+    findings,
+    write::{Action, Write},
+};
+
+const VERSION: &str = "coordination.k8s.io/v1";
+/// Stopping must not wait for a server that is down.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Standing {
+    #[default]
+    Unknown,
+    /// Writes may start until then.
+    Holding(Instant),
+    /// Another holds it.
+    Standby(Finding),
+    Failed(Finding),
+}
+
+impl Standing {
+    pub fn is_held(&self) -> bool {
+        matches!(self, Self::Holding(until) if Instant::now() < *until)
+    }
+}
+
+pub struct Lease {
+    client: Client,
+    resource: Resource,
+    name: String,
+    identity: String,
+    duration: Duration,
+    pub standing: watch::Sender<Standing>,
+}
+
+/// A failed request and its verb.
+type Refusal = (&'static str, Failure);
+
+impl Lease {
+    pub fn new(client: &Client, config: &Config) -> Self {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        Self {
+            client: client.clone(),
+            resource: Resource::new(VERSION, "leases").within(&client.namespace),
+            name: config.name.clone(),
+            // Two aggregators can share a host name.
+            identity: format!("{}_{:08x}", host.to_string_lossy(), fastrand::u32(..)),
+            duration: config.lease_duration,
+            standing: watch::Sender::default(),
+        }
+    }
+
+    /// Takes the Lease when it is free, and renews it. Never ends.
+    pub async fn keep(&self) {
+        let mut seen = (String::new(), Instant::now());
+        loop {
+            let result = timeout(self.duration / 3, self.claim(&mut seen)).await;
+            let late = || Err(("get", Failure::unanswered("the Lease was not renewed in time")));
+            let next = match result.unwrap_or_else(|_| late()) {
+                Ok(standing) => Some(standing),
+                Err(_) if self.standing.borrow().is_held() => None,
+                // Another aggregator was quicker; the next round says which.
+                Err((_, failure)) if failure.code == Some(409) => None,
+                Err((verb, failure)) => Some(Standing::Failed(findings::failed(
+                    &self.client,
+                    verb,
+                    &self.resource,
+                    &failure,
+                ))),
+            };
+            if let Some(next) = next {
+                self.standing.send_if_modified(|standing| {
+                    let renewal = standing.is_held() && next.is_held();
+                    std::mem::replace(standing, next) != *standing && !renewal
+                });
+            }
+            sleep(self.duration / 7).await;
+        }
+    }
+
+    async fn claim(&self, seen: &mut (String, Instant)) -> Result<Standing, Refusal> {
+        let start = Instant::now();
+        let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        let mut spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": self.duration.as_secs_f64().ceil() as u64,
+            "renewTime": now,
+        });
+        let write = match self.get().await? {
+            None => {
+                let metadata = json!({"name": self.name, "labels": {MANAGED_BY: self.name}});
+                Write::create(
+                    json!({"apiVersion": VERSION, "kind": "Lease", "metadata": metadata, "spec": spec}),
+                )
+            }
+            Some(lease) => {
+                if seen.0 != lease.metadata.resource_version {
+                    *seen = (lease.metadata.resource_version.clone(), Instant::now());
+                }
+                let holder = lease.spec["holderIdentity"].as_str().unwrap_or_default();
+                let term = lease.spec["leaseDurationSeconds"]
+                    .as_u64()
+                    .map_or(self.duration, Duration::from_secs);
+                if holder != self.identity {
+                    if !holder.is_empty() && seen.1.elapsed() < term {
+                        let name = format!("{}/{}", self.client.namespace, self.name);
+                        return Ok(Standing::Standby(findings::standby(&name, holder)));
+                    }
+                    spec["acquireTime"] = json!(now);
+                }
+                Self::update(&lease, spec)
+            }
+        };
+        write
+            .send(&self.client, &self.resource, false)
+            .await
+            .map_err(|failure| (write.verb(), failure))?;
+        // The last third is for writes in flight to land before another can take over.
+        Ok(Standing::Holding(start + self.duration * 2 / 3))
+    }
+
+    /// Lets the next aggregator start at once. Call it when nothing writes any more.
+    pub async fn release(&self) {
+        let release = async {
+            let lease = self.get().await.ok()??;
+            (lease.spec["holderIdentity"] == self.identity).then_some(())?;
+            let write = Self::update(&lease, json!({"holderIdentity": null}));
+            write.send(&self.client, &self.resource, false).await.ok()
+        };
+        // Failing is harmless: the Lease expires.
+        let _ = timeout(RELEASE_TIMEOUT, release).await;
+    }
+
+    async fn get(&self) -> Result<Option<Object>, Refusal> {
+        let request = self.resource.request().get(&self.name, &GetParams::default());
+        match self.client.send(request.map_err(|error| ("get", error.into()))?).await {
+            Err(failure) if failure.code == Some(404) => Ok(None),
+            other => other.map(Some).map_err(|failure| ("get", failure)),
+        }
+    }
+
+    fn update(lease: &Object, spec: Value) -> Write {
+        Write::to(lease, Action::Patch(json!({"spec": spec})))
+    }
+}

@@ -1,0 +1,103 @@
+//! The Nodes: what is kept of them, and what they tell the reconcile loop.
+
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+use tokio::time::sleep;
+use topofleet_common::{DomainAnswer, DomainId, NodeName};
+use topofleet_topology::{
+    Placement, SourceData, Topology, Tray,
+    kubernetes::{is_topograph_key, locate},
+};
+
+use super::{
+    Cluster, Config, Mode, SOURCE,
+    client::{Object, Objects, Resource},
+    mirror::Mirror,
+    ownership::Claim,
+    slinky,
+};
+use crate::{engines::EngineLink, event::Event};
+
+pub fn mirror(config: &Config) -> Mirror {
+    let config = config.clone();
+    let (labels, annotations) = (Claim::labels(&config), Claim::annotations(&config));
+    let trim = move |node: &mut Object| {
+        let owned: Vec<String> = labels.owned(node).map(str::to_owned).collect();
+        node.metadata.labels.retain(|key, _| {
+            // Other owners' HyperNodes can select Nodes by any label.
+            config.volcano.mode != Mode::Off
+                || config.keys.contains(key)
+                || is_topograph_key(key)
+                || owned.contains(key)
+                || config.node_selector.contains_key(key)
+                || config.domain_source_label.as_ref() == Some(key)
+        });
+        let kept = [&labels.record, &annotations.record, slinky::SPEC];
+        node.metadata.annotations.retain(|key, _| kept.contains(&key.as_str()));
+    };
+    Mirror::new(vec![Resource::new("v1", "nodes")], Arc::new(trim))
+}
+
+fn selected<'a>(
+    nodes: &'a Objects,
+    config: &'a Config,
+) -> impl Iterator<Item = (NodeName, &'a Object)> {
+    let selected = nodes.values().filter(|node| node.matches(&config.node_selector));
+    selected.filter_map(|node| Some((node.metadata.name.parse().ok()?, node)))
+}
+
+/// The selected Nodes that the topology has, placed or not.
+pub fn located<'a>(cluster: &Cluster, topology: &'a Topology) -> BTreeMap<NodeName, &'a Placement> {
+    locate(
+        topology,
+        selected(&cluster.nodes.state().objects, &cluster.config).map(|(name, _)| name),
+    )
+}
+
+/// A Node without the label gives no answer, and so keeps its domain.
+fn tray(name: NodeName, node: &Object, key: &str) -> Option<Tray> {
+    let answer = match DomainId::from_label(node.label(key)?) {
+        Some(domain) => DomainAnswer::Member(domain),
+        None => DomainAnswer::NoDomain(format!("its label {key} names none").into()),
+    };
+    Some(Tray { location: None, node: Some(name), answer })
+}
+
+/// Tells the reconcile loop of the selected Nodes and their domains. Never ends.
+pub async fn report(cluster: Arc<Cluster>, link: EngineLink) {
+    let (config, mut changes) = (&cluster.config, cluster.nodes.subscribe());
+    let (mut told_names, mut told_trays) = (None, None);
+    loop {
+        let listed = {
+            let state = changes.borrow_and_update();
+            let nodes = || selected(&state.objects, config);
+            let trays =
+                |key: &str| nodes().filter_map(|(name, node)| tray(name, node, key)).collect();
+            matches!(state.health, Some(Ok(_))).then(|| {
+                let names: Vec<_> = nodes().map(|(name, _)| name).collect();
+                (names, config.domain_source_label.as_deref().map(trays))
+            })
+        };
+        if let Some((names, trays)) = listed {
+            // Domains first, so that no plan has a new Node without its domain.
+            if trays != told_trays {
+                told_trays.clone_from(&trays);
+                let data = Arc::new(SourceData {
+                    trays: trays.unwrap_or_default(),
+                    ..SourceData::default()
+                });
+                let observed_at = SystemTime::now().into();
+                let _ = link
+                    .events
+                    .send(Event::SourceRead { source: SOURCE.into(), data, observed_at })
+                    .await;
+            }
+            if told_names.as_ref() != Some(&names) {
+                link.report_nodes(names.iter().cloned().map(Into::into).collect()).await;
+                told_names = Some(names);
+            }
+        }
+        sleep(cluster.pause()).await;
+        let _ = changes.changed().await;
+    }
+}

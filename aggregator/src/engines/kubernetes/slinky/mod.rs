@@ -1,0 +1,251 @@
+//! The engine for Slinky, which runs Slurm in Kubernetes: a ConfigMap with Slurm's topology file,
+//! and an annotation that tells each slurmd its place.
+
+mod config;
+mod file;
+mod pods;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use topofleet_common::NodeName;
+use topofleet_topology::{
+    Finding, Topology,
+    kubernetes::{Labels, MANAGED_BY},
+    slurm,
+};
+
+pub use self::config::Config;
+use self::{
+    config::Contents,
+    file::{Renderer, Unit, units},
+};
+use super::{
+    client::{Client, Object, Objects, Resource},
+    findings,
+    mirror::Mirror,
+    nodes,
+    objects::is_ours,
+    ownership::Claim,
+    worker::Pass,
+    write::{Action, Write},
+};
+
+pub const SPEC: &str = "topology.slinky.slurm.net/spec";
+/// The API server's limit on all of a ConfigMap's values together.
+const MAX_BYTES: usize = 1 << 20;
+/// slurmctld will not load a file that lacks a unit which a node still names. Slinky passes a
+/// changed annotation on only after the file has reached Slurm, which takes a minute or two.
+const LINGER: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Memory {
+    slurmds: pods::Slurmds,
+    /// When an annotation last named each unit.
+    named_at: BTreeMap<Unit, Instant>,
+}
+
+/// Of the pods, and of the ConfigMap.
+pub fn mirrors(config: &Config, client: &Client) -> Vec<Mirror> {
+    let within = |plural| {
+        Resource::new("v1", plural).within(config.namespace.as_ref().unwrap_or(&client.namespace))
+    };
+    let labels: Vec<_> =
+        config.pod_selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let pods = Resource { label_selector: Some(labels.join(",")), ..within("pods") };
+    let map = Resource {
+        field_selector: Some(format!("metadata.name={}", config.config_map)),
+        ..within("configmaps")
+    };
+    vec![Mirror::new(vec![pods], Arc::new(pods::trim)), Mirror::of(map)]
+}
+
+fn unwritable(error: slurm::Error) -> Finding {
+    findings::withheld(
+        format!("Slinky keeps its last topology: {error}"),
+        "Correct [kubernetes.slinky].",
+    )
+}
+
+pub async fn sync(
+    pass: &mut Pass<'_>,
+    pods: &Mirror,
+    map: &Mirror,
+    memory: &mut Memory,
+) -> Result<(), Box<Finding>> {
+    let (cluster, config) = (pass.cluster, &pass.cluster.config.slinky);
+    if pass.removing {
+        annotate(pass, &BTreeMap::new(), |_| true).await?;
+        // No node may name a unit that the file lacks.
+        if pass.writer.is_up_to_date() && config.contents != Contents::None {
+            pass.converge(map, &|maps| store(&cluster.config, maps, None)).await?;
+        }
+        return Ok(());
+    }
+    let located = nodes::located(cluster, pass.topology);
+    pass.refuse_empty(!located.values().any(|placement| pass.topology.is_placed(placement)))?;
+    pods.resource()?;
+    pods::update(&mut memory.slurmds, &pods.state().objects, Instant::now());
+    pass.count(memory.slurmds.len(), "slurmd pod");
+    let renderer = Renderer { config, topology: pass.topology, slurmds: &memory.slurmds };
+    let mut places = BTreeMap::new();
+    if config.annotate_nodes {
+        places = renderer.annotations(located.keys()).map_err(unwritable)?;
+    }
+
+    if config.contents != Contents::None {
+        map.resource()?;
+        let present = map
+            .state()
+            .objects
+            .values()
+            .find_map(|map| slurm::parse(map.data.get(config.key())?).ok());
+        let present = present.unwrap_or_default();
+        let skeleton = config.contents == Contents::Skeleton || memory.slurmds.is_empty();
+        if config.contents == Contents::Full && skeleton && !present.units().is_empty() {
+            return Err(Box::new(findings::withheld(
+                "no slurmd pod is on a Node, so Slinky keeps its last topology".into(),
+                "Check namespace and pod-selector in [kubernetes.slinky].",
+            )));
+        }
+        let mut pinned = lingering(&mut memory.named_at, &cluster.nodes.state().objects, &present);
+        // A topology that is no longer configured cannot be kept.
+        let names = renderer
+            .render(BTreeMap::new(), true, &BTreeSet::new())
+            .map_err(unwritable)?
+            .file
+            .topologies;
+        pinned.retain(|(topology, _)| names.iter().any(|entry| entry.name == *topology));
+        pinned.extend(places.values().flat_map(|annotation| units(annotation)));
+        let rendered = renderer.render(renderer.hosts(), skeleton, &pinned).map_err(unwritable)?;
+        pass.findings.extend(rendered.findings);
+        check_size(config, map.state().objects.values().next(), &rendered.text)?;
+        pass.converge(map, &|maps| store(&cluster.config, maps, Some(&rendered.text))).await?;
+    }
+    // The file goes first, for the same reason.
+    if pass.writer.is_up_to_date() {
+        annotate(pass, &places, |node| located.contains_key(node)).await?;
+    }
+    Ok(())
+}
+
+/// The units of the present file that a Node names, or lately did.
+fn lingering(
+    named_at: &mut BTreeMap<Unit, Instant>,
+    nodes: &Objects,
+    present: &slurm::File,
+) -> BTreeSet<Unit> {
+    let annotations = nodes.values().filter_map(|node| node.metadata.annotations.get(SPEC));
+    named_at.extend(annotations.flat_map(|text| units(text)).map(|unit| (unit, Instant::now())));
+    let defined = present
+        .topologies
+        .iter()
+        .flat_map(|entry| entry.body.units().map(|(unit, _)| (&*entry.name, unit)));
+    let defined: BTreeSet<_> = defined.collect();
+    named_at.retain(|(topology, unit), at| {
+        at.elapsed() < LINGER && defined.contains(&(topology, unit))
+    });
+    named_at.keys().cloned().collect()
+}
+
+async fn annotate(
+    pass: &mut Pass<'_>,
+    places: &BTreeMap<NodeName, String>,
+    is_located: impl Fn(&str) -> bool,
+) -> Result<(), Box<Finding>> {
+    let (cluster, mut writes) = (pass.cluster, Vec::new());
+    {
+        let (claim, state) = (Claim::annotations(&cluster.config), cluster.nodes.state());
+        let has_ours = |node: &Object| claim.owned(node).any(|key| key == SPEC);
+        let strays =
+            state.objects.iter().filter(|(name, node)| has_ours(node) && !is_located(name));
+        pass.strays.update(strays.map(|(name, _)| name));
+        for (name, node) in state.objects.iter().filter(|(name, _)| !pass.strays.is_spared(name)) {
+            let wanted = Labels::from_iter(
+                places.get(name.as_str()).map(|text| (SPEC.into(), text.clone())),
+            );
+            writes.extend(claim.write(node, &wanted, |key| key == SPEC && has_ours(node)));
+        }
+    }
+    pass.write_nodes(writes).await
+}
+
+fn check_size(config: &Config, map: Option<&Object>, text: &str) -> Result<(), Box<Finding>> {
+    let others = map.map_or(0, |map| {
+        let plain =
+            map.data.iter().filter(|(key, _)| *key != config.key()).map(|(_, text)| text.len());
+        plain.chain(map.binary_data.values().map(|base64| base64.len() / 4 * 3)).sum()
+    });
+    let bytes = others + text.len();
+    if bytes <= MAX_BYTES {
+        return Ok(());
+    }
+    Err(Box::new(findings::withheld(
+        format!(
+            "the ConfigMap {} would hold {bytes} bytes, over the limit of {MAX_BYTES}",
+            config.config_map
+        ),
+        "Set contents to \"skeleton\" in [kubernetes.slinky], or give the file a ConfigMap to itself.",
+    )))
+}
+
+/// Sets our key to `text`, or removes it. Other keys stay.
+fn store(config: &super::Config, maps: &Objects, text: Option<&str>) -> (Vec<Write>, Vec<Finding>) {
+    let claim = Claim::data(config);
+    let write = match maps.values().next() {
+        None => text.map(|text| Write::create(config_map(config, text))),
+        Some(map) => {
+            let owned = |key: &str| claim.owned(map).any(|own| own == key);
+            let only_ours = is_ours(map, config)
+                && map.binary_data.is_empty()
+                && map.data.keys().all(|key| owned(key));
+            match text {
+                None if only_ours => Some(Write::to(map, Action::Delete)),
+                _ => claim.write(
+                    map,
+                    &Labels::from_iter(text.map(|text| (config.slinky.key().into(), text.into()))),
+                    owned,
+                ),
+            }
+        }
+    };
+    (Vec::from_iter(write), Vec::new())
+}
+
+fn config_map(config: &super::Config, text: &str) -> Value {
+    let key = config.slinky.key();
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": config.slinky.config_map,
+            "labels": {MANAGED_BY: config.name},
+            "annotations": {Claim::data(config).record: key},
+        },
+        "data": {key: text},
+    })
+}
+
+/// The ConfigMap for `render`, which knows no pods: Slurm's names are the topology's.
+pub fn manifest(config: &super::Config, topology: &Topology) -> anyhow::Result<Option<Value>> {
+    let slinky = &config.slinky;
+    if slinky.contents == Contents::None {
+        return Ok(None);
+    }
+    let skeleton = slinky.contents == Contents::Skeleton;
+    ensure!(
+        skeleton || slinky.topologies.iter().all(|it| it.pod_selector.is_empty()),
+        "[kubernetes.slinky]: a topology with a pod-selector needs the daemon, or contents = \"skeleton\""
+    );
+    let renderer = Renderer { config: slinky, topology, slurmds: &BTreeMap::new() };
+    let hosts = topology.nodes.keys().map(|name| (name.clone(), name.clone())).collect();
+    let text = renderer.render(hosts, skeleton, &BTreeSet::new())?.text;
+    check_size(slinky, None, &text).map_err(|finding| anyhow::anyhow!(finding.message))?;
+    Ok(Some(config_map(config, &text)))
+}

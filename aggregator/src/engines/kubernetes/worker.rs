@@ -1,0 +1,303 @@
+//! One engine's loop: wait for a change, compare, write the differences, report.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::select_all;
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+use topofleet_common::service::jitter;
+use topofleet_topology::{
+    Finding, Severity, Topology,
+    kubernetes::{KAI_VERSION, KUEUE_VERSIONS, MANAGED_BY, NFD_VERSION, View, volcano},
+};
+
+use super::{
+    Cluster, Engine, Mode,
+    client::{Objects, Resource},
+    findings, hypernodes, labels,
+    lease::Standing,
+    mirror::Mirror,
+    nodes,
+    objects::{self, is_ours},
+    ownership::Strays,
+    slinky,
+    write::Write,
+    writer::Writer,
+};
+use crate::engines::EngineStatus;
+
+/// Compares again with nothing new, for what only time changes. It sends no request.
+const RESYNC: Duration = Duration::from_secs(30);
+/// HyperNodes take two rounds a tier at worst, and there are at most 15 tiers.
+const MAX_ROUNDS: usize = 40;
+
+/// What an engine has to hand in one comparison.
+pub struct Pass<'a> {
+    pub cluster: &'a Cluster,
+    /// Empty in removal.
+    pub topology: &'a Topology,
+    pub removing: bool,
+    pub writer: &'a mut Writer,
+    pub strays: &'a mut Strays,
+    pub findings: Vec<Finding>,
+    counts: Vec<String>,
+}
+
+/// From the objects as they are: writes that are safe in any order, and what is amiss.
+type Plan<'a> = dyn Fn(&Objects) -> (Vec<Write>, Vec<Finding>) + Sync + 'a;
+
+impl<'a> Pass<'a> {
+    /// The selected Nodes that have a place.
+    pub fn view(&self) -> Result<View<'a>, Box<Finding>> {
+        let located = nodes::located(self.cluster, self.topology);
+        let view = View::of(self.topology, &self.cluster.config.keys, located);
+        self.refuse_empty(view.is_empty())?;
+        Ok(view)
+    }
+
+    /// A mistyped selector must not wipe out what is published.
+    pub fn refuse_empty(&self, is_empty: bool) -> Result<(), Box<Finding>> {
+        if !is_empty || self.removing {
+            return Ok(());
+        }
+        Err(Box::new(findings::withheld(
+            "no selected Node has a place in the topology, so Kubernetes keeps what it has".into(),
+            "Check node-selector in [kubernetes], and compare `topofleet nodes` with `kubectl get nodes`.",
+        )))
+    }
+
+    /// Adds to the line in `topofleet status`.
+    pub fn count(&mut self, count: usize, noun: &str) {
+        self.counts.push(format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+    }
+
+    pub async fn write_nodes(&mut self, writes: Vec<Write>) -> Result<(), Box<Finding>> {
+        let nodes = &self.cluster.nodes;
+        let mut landed =
+            |_: &str, node: Option<_>| node.into_iter().for_each(|node| nodes.written(node));
+        self.writer.apply(&nodes.resource()?, writes, &mut landed).await;
+        Ok(())
+    }
+
+    /// Plans and writes until nothing is left that can be written now.
+    pub async fn converge(&mut self, mirror: &Mirror, plan: &Plan<'_>) -> Result<(), Box<Finding>> {
+        let resource = mirror.resource()?;
+        let (mut writes, mut found) = plan(&mirror.state().objects);
+        // Only a fresh list is safe to write from: the watch may lag behind our own writes, and one
+        // that timed out may yet have landed.
+        if self.writer.any_due(&resource, &writes) {
+            let client = &self.cluster.client;
+            let listed = client.list(&resource, &|_| {}).await;
+            let (mut objects, _) =
+                listed.map_err(|why| findings::failed(client, "list", &resource, &why))?;
+            for _ in 0..MAX_ROUNDS {
+                (writes, found) = plan(&objects);
+                let mut landed = |name: &str, object: Option<_>| match object {
+                    Some(object) => drop(objects.insert(name.into(), object)),
+                    None => drop(objects.remove(name)),
+                };
+                if self.writer.apply(&resource, writes, &mut landed).await == 0 {
+                    break;
+                }
+            }
+            found.extend(self.held_up(&resource, &objects));
+        } else {
+            self.writer.postpone(&resource, &writes);
+            found.extend(self.held_up(&resource, &mirror.state().objects));
+        }
+        self.findings.append(&mut found);
+        Ok(())
+    }
+
+    fn held_up(&self, resource: &Resource, objects: &Objects) -> Option<Finding> {
+        let mut ours = objects.values().filter(|object| is_ours(object, &self.cluster.config));
+        let held = ours.find(|object| object.metadata.deletion_timestamp.is_some())?;
+        Some(findings::finalizer(resource, &held.metadata.name))
+    }
+}
+
+/// The result of one pass.
+pub struct Outcome {
+    pub status: EngineStatus,
+    pub changes: Vec<String>,
+    /// When to try again the writes that are left.
+    pub retry_at: Option<Instant>,
+}
+
+pub struct Worker {
+    cluster: Arc<Cluster>,
+    pub engine: Engine,
+    removing: bool,
+    /// The engine's own collections, besides the Nodes.
+    mirrors: Vec<Mirror>,
+    _watches: JoinSet<()>,
+    writer: Writer,
+    strays: Strays,
+    slinky: slinky::Memory,
+    applied: Option<u64>,
+}
+
+impl Worker {
+    pub fn start(cluster: &Arc<Cluster>, engine: Engine, mode: Mode) -> Self {
+        let (config, client) = (&cluster.config, &cluster.client);
+        let nfd = |plural| {
+            let namespace = config.nfd.namespace.as_ref().unwrap_or(&client.namespace);
+            let label_selector =
+                (plural == "nodefeatures").then(|| format!("{MANAGED_BY}={}", config.name));
+            Mirror::of(Resource {
+                label_selector,
+                ..Resource::new(NFD_VERSION, plural).within(namespace)
+            })
+        };
+        let mirrors = match engine {
+            Engine::Labels => Vec::new(),
+            Engine::Kueue => {
+                let versions = KUEUE_VERSIONS.map(|version| Resource::new(version, "topologies"));
+                vec![Mirror::new(versions.into(), Arc::new(|_| {}))]
+            }
+            Engine::Kai => vec![Mirror::of(Resource::new(KAI_VERSION, "topologies"))],
+            Engine::Volcano => vec![Mirror::of(Resource::new(volcano::VERSION, "hypernodes"))],
+            Engine::Nfd => vec![nfd("nodefeatures"), nfd("nodefeaturegroups")],
+            Engine::Slinky => slinky::mirrors(&config.slinky, client),
+        };
+        Self {
+            cluster: cluster.clone(),
+            engine,
+            removing: mode == Mode::Remove,
+            _watches: mirrors.iter().map(|mirror| mirror.clone().keep(client.clone())).collect(),
+            mirrors,
+            writer: Writer::new(cluster.clone(), config.dry_run || mode == Mode::DryRun),
+            strays: Strays::default(),
+            slinky: slinky::Memory::default(),
+            applied: None,
+        }
+    }
+
+    fn all_mirrors(&self) -> impl Iterator<Item = &Mirror> {
+        self.mirrors.iter().chain([&self.cluster.nodes])
+    }
+
+    /// Waits until each collection has been listed, or has failed to be.
+    pub async fn listed(&self) {
+        for mirror in self.all_mirrors() {
+            let _ = mirror.subscribe().wait_for(|state| state.health.is_some()).await;
+        }
+    }
+
+    /// Never ends.
+    pub async fn keep(mut self, reports: mpsc::Sender<(Engine, EngineStatus)>) {
+        self.listed().await;
+        let mut mirrors: Vec<_> = self.all_mirrors().map(Mirror::subscribe).collect();
+        let (mut revisions, mut standing) =
+            (self.cluster.revisions.clone(), self.cluster.lease.standing.subscribe());
+        loop {
+            mirrors.iter_mut().for_each(|mirror| mirror.mark_unchanged());
+            revisions.mark_unchanged();
+            standing.mark_unchanged();
+            let outcome = self.pass().await;
+            if !self.writer.dry_run && !outcome.changes.is_empty() {
+                tracing::info!(
+                    writes = outcome.changes.len(),
+                    "Kubernetes: updated {}",
+                    self.engine
+                );
+            }
+            let _ = reports.send((self.engine, outcome.status)).await;
+            let timers = [outcome.retry_at, self.strays.wake_at()].into_iter().flatten();
+            let wake_at = timers.fold(Instant::now() + jitter(RESYNC), Instant::min);
+            sleep(self.cluster.pause()).await;
+            tokio::select! {
+                _ = select_all(mirrors.iter_mut().map(|mirror| Box::pin(mirror.changed()))) => {}
+                Ok(()) = revisions.changed() => {}
+                _ = standing.changed() => {}
+                () = sleep_until(wake_at) => {}
+            }
+        }
+    }
+
+    /// An outcome for a pass that could not start.
+    fn idle(&mut self, summary: &str, finding: Option<Finding>) -> Outcome {
+        self.writer.forget_failures();
+        let findings = Vec::from_iter(finding);
+        let status = EngineStatus {
+            applied: self.applied,
+            ok: is_fine(&findings),
+            summary: summary.into(),
+            findings,
+        };
+        Outcome { status, changes: Vec::new(), retry_at: None }
+    }
+
+    pub async fn pass(&mut self) -> Outcome {
+        let cluster = self.cluster.clone();
+        if let Err(finding) = cluster.nodes.resource() {
+            return self.idle("cannot read the Nodes", Some(*finding));
+        }
+        let revision = cluster.revisions.borrow().clone().filter(|_| !self.removing);
+        if revision.is_none() && !self.removing {
+            return self.idle("waiting for a topology", None);
+        }
+        let standing = cluster.lease.standing.borrow().clone();
+        match standing {
+            _ if self.writer.dry_run || standing.is_held() => {}
+            Standing::Standby(finding) => return self.idle("standing by", Some(finding)),
+            Standing::Failed(finding) => return self.idle("cannot get the Lease", Some(finding)),
+            Standing::Unknown | Standing::Holding(_) => {
+                return self.idle("waiting for the Lease", None);
+            }
+        }
+
+        let (nothing, number) =
+            (Topology::default(), revision.as_ref().map(|revision| revision.number));
+        self.writer.begin(number);
+        let mut pass = Pass {
+            cluster: &cluster,
+            topology: revision.as_ref().map_or(&nothing, |revision| &revision.topology),
+            removing: self.removing,
+            writer: &mut self.writer,
+            strays: &mut self.strays,
+            findings: Vec::new(),
+            counts: Vec::new(),
+        };
+        let mirrors = &self.mirrors;
+        let result = match self.engine {
+            Engine::Labels => labels::sync(&mut pass).await,
+            Engine::Kueue | Engine::Kai => objects::sync_topologies(&mut pass, &mirrors[0]).await,
+            Engine::Volcano => hypernodes::sync(&mut pass, &mirrors[0]).await,
+            Engine::Nfd => objects::sync_nfd(&mut pass, &mirrors[0], &mirrors[1]).await,
+            Engine::Slinky => {
+                slinky::sync(&mut pass, &mirrors[0], &mirrors[1], &mut self.slinky).await
+            }
+        };
+        // Without its CRD there is nothing to remove.
+        let result = result.or_else(|finding| {
+            match self.removing && finding.kind == findings::MISSING_CRD {
+                true => Ok(()),
+                false => Err(finding),
+            }
+        });
+        let Pass { mut findings, counts, .. } = pass;
+        let tally = self.writer.end();
+        let ok = result.is_ok() && tally.findings().next().is_none();
+        let done = result.is_ok() && tally.retry_at.is_none();
+        findings.extend(tally.findings().chain(result.err().map(|finding| *finding)));
+        let summary = if !done {
+            if ok { "writing" } else { "failing" }.into()
+        } else if self.writer.dry_run {
+            findings.extend(findings::dry_run(self.engine, &tally.changes));
+            format!("dry run, {} writes due", tally.changes.len())
+        } else {
+            self.applied = number;
+            if self.removing { "removed".into() } else { counts.join(", ") }
+        };
+        let status = EngineStatus { applied: self.applied, ok, summary, findings };
+        Outcome { status, changes: tally.changes, retry_at: tally.retry_at }
+    }
+}
+
+fn is_fine(findings: &[Finding]) -> bool {
+    findings.iter().all(|finding| finding.severity == Severity::Info)
+}
