@@ -1,6 +1,6 @@
 //! Reads a TOML configuration, and words its mistakes in one line.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ pub fn load<T: DeserializeOwned + Default>(named: Option<&Path>, default: &Path)
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
+    let text = crate::text::read_file(path).with_context(|| format!("reading {}", path.display()))?;
     parse(&text, &path.display().to_string())
 }
 

@@ -1,7 +1,7 @@
 //! A password or a token, which no log can show.
 
 use std::{
-    env, fmt, fs,
+    env, fmt,
     path::{Path, PathBuf},
 };
 
@@ -20,7 +20,7 @@ impl Secret {
     pub fn read(path: &Path) -> Result<Self> {
         let path = credential(path).unwrap_or_else(|| path.to_owned());
         let text =
-            fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
+            crate::text::read_file(&path).with_context(|| format!("reading {}", path.display()))?;
         ensure!(!text.trim().is_empty(), "reading {}: the file is empty", path.display());
         Ok(Self::new(text.trim()))
     }
@@ -61,7 +61,7 @@ mod tests {
     fn a_secret_is_trimmed_compared_whole_and_never_shown() {
         let file = tempfile::NamedTempFile::new().unwrap();
         assert!(Secret::read(file.path()).is_err());
-        fs::write(&file, "hunter2\r\n").unwrap();
+        std::fs::write(&file, "hunter2\r\n").unwrap();
         let secret = Secret::read(file.path()).unwrap();
         assert!(
             secret.matches("hunter2") && !secret.matches("hunter") && !secret.matches("hunter3")
