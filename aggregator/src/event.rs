@@ -6,10 +6,11 @@ use tokio::sync::mpsc;
 use topofleet_common::{NodeName, Timestamp, report::NodeReport};
 use topofleet_topology::{ScheduledNode, SourceData};
 
-use crate::engines::EngineStatus;
+use crate::{engines::EngineStatus, known::Input};
 
 pub type Events = mpsc::Sender<Event>;
 
+/// Times are the wall clock's.
 #[derive(Debug)]
 pub enum Event {
     AgentConnected {
@@ -22,6 +23,12 @@ pub enum Event {
     SourceRead {
         source: String,
         data: Arc<SourceData>,
+        observed_at: Timestamp,
+    },
+    /// Like `SourceRead`, for the files that may hold something else.
+    FileRead {
+        source: String,
+        input: Input,
         observed_at: Timestamp,
     },
     SourceFailed {

@@ -1,6 +1,7 @@
 //! Engines carry a numbered topology to a scheduler. Each is a task with an [`EngineLink`], so one
 //! that hangs or fails holds up no other.
 
+pub mod file;
 pub mod kubernetes;
 pub mod slurm;
 

@@ -1,11 +1,16 @@
 //! Sources of cabling and NVLink domains, other than agents' own reports.
 
+mod files;
 pub mod formats;
+pub mod ibnetdiscover;
 pub mod remote;
 pub mod sweep;
+mod tasks;
 
 use std::{future::Future, time::Duration};
 
+pub use files::{FileSource, Inputs, open};
+pub use tasks::SourceLink;
 use topofleet_topology::SourceData;
 
 /// Something that is asked on a timer and on `topofleet rescan`.

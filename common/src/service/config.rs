@@ -15,7 +15,8 @@ pub fn load<T: DeserializeOwned + Default>(named: Option<&Path>, default: &Path)
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = crate::text::read_file(path).with_context(|| format!("reading {}", path.display()))?;
+    let text =
+        crate::text::read_file(path).with_context(|| format!("reading {}", path.display()))?;
     parse(&text, &path.display().to_string())
 }
 

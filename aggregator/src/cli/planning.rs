@@ -1,0 +1,180 @@
+//! One plan from files, with no daemon.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Result, bail, ensure};
+use topofleet_common::Timestamp;
+use topofleet_topology::{Hold, Ledger, Plan, Settings, diff::counted};
+
+use super::note;
+use crate::{
+    clock::wall_time,
+    config::Config,
+    export::Export,
+    known::{Input, Known, Reading},
+    sources::Inputs,
+    store::{self, Changes, Role, Served, Store, Stored},
+};
+
+/// The flags that `render` and `check` share.
+#[derive(Debug, clap::Args)]
+pub(super) struct Planning {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// A file from `topofleet export`, in place of all other inputs
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["Inputs", "state_dir"], help_heading = "Inputs")]
+    evidence: Option<PathBuf>,
+    /// The ledger, which keeps names and places. With no other input, an aggregator's evidence too
+    #[arg(long, value_name = "DIR", help_heading = "Inputs")]
+    state_dir: Option<PathBuf>,
+    /// Take settings and inputs from an aggregator's configuration
+    #[arg(long, value_name = "FILE", help_heading = "Inputs")]
+    config: Option<PathBuf>,
+}
+
+/// What is done with the ledger of `--state-dir`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Update,
+    Approve,
+}
+
+/// A plan whose ledger has yet to be stored.
+pub(super) struct Draft {
+    pub plan: Plan,
+    now: Timestamp,
+    store: Option<Store>,
+}
+
+impl Planning {
+    /// No file is read unless it is named, so that a command gives the same result on any machine.
+    pub(super) fn config(&self) -> Result<Config> {
+        let mut config = match &self.config {
+            Some(path) => Config::load(Some(path))?,
+            None => Config::default(),
+        };
+        self.inputs.apply(&mut config.inputs);
+        config.inputs.validate()?;
+        Ok(config)
+    }
+
+    pub(super) fn plan(&self, config: &Config, access: Access) -> Result<Draft> {
+        if let Some(path) = &self.evidence {
+            let Export { evidence, settings, ledger, now, .. } = Export::read(path)?;
+            return Ok(Draft {
+                plan: Plan::new(evidence, &settings, &ledger, now),
+                now,
+                store: None,
+            });
+        }
+        let inputs = &config.inputs;
+        // The configuration's own files are already in its aggregator's state.
+        let stored_evidence = !self.inputs.has_evidence()
+            && self.state_dir.as_ref().is_some_and(|folder| folder.join("trust").exists());
+        ensure!(
+            stored_evidence || inputs.has_evidence(),
+            "nothing to read; give --ibnetdiscover, --netq, --site, --reports or --evidence"
+        );
+        // Files come first, so that a bad one leaves the state folder as it was.
+        let files = read(if stored_evidence { &self.inputs } else { inputs })?;
+        let (store, mut stored) = self.open(access, stored_evidence)?;
+        let now = wall_time().max(stored.time);
+        add(&mut stored.known, files, now);
+
+        let mut ledger = Arc::unwrap_or_clone(stored.ledger);
+        if ledger == Ledger::default() {
+            ledger = inputs.first_ledger()?;
+        } else if self.inputs.seed.is_some() {
+            note("--seed is not used, because the ledger already has names");
+        }
+        if access == Access::Approve {
+            ensure!(
+                store.is_some(),
+                "--approve needs files, and a --state-dir that no aggregator is using"
+            );
+            ledger.approve();
+        }
+        Ok(Draft {
+            plan: Plan::new(stored.known.evidence(), &config.topology, &ledger, now),
+            now,
+            store,
+        })
+    }
+
+    /// The store comes back only if it may be written.
+    fn open(&self, access: Access, with_evidence: bool) -> Result<(Option<Store>, Stored)> {
+        let Some(folder) = &self.state_dir else { return Ok((None, Stored::default())) };
+        if with_evidence {
+            return Ok((None, Store::read_only(folder)?.load()?));
+        }
+        if access != Access::Read {
+            match Store::open(folder, Role::Command) {
+                Ok(mut store) => return store.load_ledger().map(|stored| (Some(store), stored)),
+                Err(error) if error.is::<Served>() => {
+                    note(format_args!("{error}, so its ledger is only read"))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if matches!(folder.join(store::DATABASE).try_exists(), Ok(false)) {
+            note(format_args!("{} has no ledger yet", folder.display()));
+            return Ok((None, Stored::default()));
+        }
+        Ok((None, Store::read_only(folder)?.load_ledger()?))
+    }
+}
+
+impl Draft {
+    pub(super) fn refuse_if_empty(&self) -> Result<()> {
+        if self.plan.topology.nodes.is_empty() {
+            bail!(
+                "the inputs name no host; if adapters have their factory descriptions, add --reports or --node-name-map"
+            );
+        }
+        Ok(())
+    }
+
+    /// Stores the ledger if it may be, and says what is held back.
+    pub(super) fn finish(mut self) -> Result<()> {
+        if let Some(store) = &mut self.store {
+            let ledger = Arc::new(std::mem::take(&mut self.plan.ledger));
+            store.commit(&Changes {
+                time: self.now,
+                ledger: Some(&ledger),
+                ..Changes::default()
+            })?;
+        }
+        if let Some(Hold::Moves { nodes }) = &self.plan.hold {
+            let nodes = counted(nodes.len(), "node");
+            note(format_args!(
+                "{nodes} seem to have moved, and keep their old places until you add --approve"
+            ));
+        }
+        // Freeing a large plan piece by piece takes longer than leaving it to the exit.
+        std::mem::forget(self.plan);
+        Ok(())
+    }
+}
+
+/// The plan that `render` would make of these files.
+pub fn plan_of(inputs: &Inputs, settings: &Settings, ledger: &Ledger) -> Result<Plan> {
+    let (mut known, now) = (Known::default(), wall_time());
+    add(&mut known, read(inputs)?, now);
+    Ok(Plan::new(known.evidence(), settings, ledger, now))
+}
+
+fn read(inputs: &Inputs) -> Result<Vec<(String, Input)>> {
+    inputs.sources().iter().map(|file| Ok((file.name(), file.read()?))).collect()
+}
+
+/// Files that are given together are of one moment, so that they add up.
+fn add(known: &mut Known, files: Vec<(String, Input)>, observed_at: Timestamp) {
+    for (name, input) in files {
+        if matches!(input, Input::Nodes(_) | Input::NameMap(_)) {
+            let kind = std::mem::discriminant(&input);
+            known.readings.retain(|_, held| std::mem::discriminant(&held.input) != kind);
+        }
+        known.readings.insert(name, Reading { input, observed_at });
+    }
+}

@@ -1,0 +1,160 @@
+//! `topofleet render` and `topofleet check`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use topofleet_common::service::{PUBLIC, write_if_changed};
+use topofleet_topology::{
+    Finding, Plan, Severity, diff::counted, kubernetes::View, picture, slurm::Format as SlurmFormat,
+};
+
+use super::{
+    kubernetes,
+    planning::{Access, Planning},
+    print, slurm,
+};
+use crate::{config::Config, engines, reconcile::locates_a_node};
+
+/// Print a scheduler's topology, from files
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  topofleet render --ibnetdiscover fabric.txt --slurm-conf /etc/slurm/slurm.conf
+  topofleet render --ibnetdiscover fabric.txt --domains domains.txt --format block
+  topofleet render --ibnetdiscover fabric.txt --state-dir state --output topology.conf")]
+pub(super) struct Render {
+    #[arg(long, value_enum, default_value_t = Format::Tree)]
+    format: Format,
+    /// Replace this file, atomically and only if the result is good and differs
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Accept moves of so many nodes that they were held back
+    #[arg(long, requires = "state_dir")]
+    approve: bool,
+    #[command(flatten)]
+    planning: Planning,
+    #[command(flatten)]
+    slurm: slurm::Args,
+    #[command(flatten)]
+    imex: slurm::ImexArgs,
+    #[command(flatten, next_help_heading = "Kubernetes")]
+    kubernetes: kubernetes::Args,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// topology.conf for topology/tree
+    Tree,
+    /// topology.conf for topology/block
+    Block,
+    /// topology.yaml
+    Yaml,
+    /// IMEX's nodes_config.cfg of each NVLink domain
+    Imex,
+    /// Each node's Kubernetes labels, as JSON
+    Labels,
+    /// Kubernetes objects, as YAML
+    Manifests,
+    /// The groups, blocks and places
+    Json,
+    /// A Graphviz graph
+    Dot,
+    /// A picture, coloured by findings
+    Svg,
+}
+
+impl Render {
+    pub(super) fn run(self) -> Result<()> {
+        let mut config = self.planning.config()?;
+        self.slurm.apply(&mut config.slurm);
+        self.kubernetes.apply(&mut config.kubernetes);
+        let access = if self.approve { Access::Approve } else { Access::Update };
+        let draft = self.planning.plan(&config, access)?;
+        draft.refuse_if_empty()?;
+        ensure!(
+            locates_a_node(&draft.plan.topology),
+            "the inputs locate none of the {} to schedule; do their names match the hosts'?",
+            counted(draft.plan.topology.nodes.len(), "node")
+        );
+        let text = self.text(&config, &draft.plan)?;
+        draft.finish()?;
+        match &self.output {
+            Some(path) => write_if_changed(path, text.as_bytes(), PUBLIC).map(drop),
+            None => print(&text),
+        }
+    }
+
+    fn text(&self, config: &Config, plan: &Plan) -> Result<String> {
+        let topology = &plan.topology;
+        let cluster =
+            config.inputs.slurm_conf.as_deref().map(engines::slurm::read_conf).transpose()?;
+        let for_slurm = |format| {
+            if let Some(path) = &config.inputs.slurm_conf {
+                slurm::preflight(path, format)?;
+            }
+            slurm::render(&config.slurm, topology, format, cluster.as_ref())
+        };
+        match self.format {
+            Format::Tree => for_slurm(SlurmFormat::Tree),
+            Format::Block => for_slurm(SlurmFormat::Block),
+            Format::Yaml => for_slurm(SlurmFormat::Yaml),
+            Format::Imex => slurm::imex(&self.imex, topology, cluster.as_ref()),
+            Format::Labels => json(&View::new(topology, &config.kubernetes.keys).labels()),
+            Format::Manifests => kubernetes::manifests(&config.kubernetes, topology),
+            Format::Json => json(topology),
+            Format::Dot => Ok(picture::dot(topology, &plan.findings())),
+            Format::Svg => Ok(picture::svg(topology, &plan.findings())),
+        }
+    }
+}
+
+/// Name the faults in a fabric's cabling and NVLink domains, from files
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ibnetdiscover | topofleet check --ibnetdiscover -
+  topofleet check --ibnetdiscover fabric.txt --nodes 'gpu[001-512]' --csv > work-order.csv
+
+It exits 1 if there is a warning or worse, and never changes the ledger.")]
+pub(super) struct Check {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print CSV, for a work order
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+impl Check {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        #[derive(Serialize)]
+        struct Report<'a> {
+            findings: &'a [Finding],
+        }
+        let draft = self.planning.plan(&self.planning.config()?, Access::Read)?;
+        draft.refuse_if_empty()?;
+        let findings = draft.plan.findings();
+        let printed = if self.json {
+            print(&json(&Report { findings: &findings })?)
+        } else if self.csv {
+            print(&json(&findings)?)
+        } else {
+            print(&format!("{findings:#?}"))
+        };
+        // The verdict stands even if a reader such as `head` has left.
+        if let Err(error) = printed
+            && !super::reader_left(&error)
+        {
+            return Err(error);
+        }
+        let serious = findings.iter().any(|finding| finding.severity > Severity::Info);
+        Ok(ExitCode::from(u8::from(serious)))
+    }
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}

@@ -1,0 +1,202 @@
+//! The aggregator's configuration: one TOML file, in which each module has its own table.
+
+mod publish;
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+pub use publish::Publish;
+use serde::Deserialize;
+use topofleet_common::service;
+use topofleet_topology::Settings;
+
+use crate::{
+    api,
+    engines::{kubernetes, slurm},
+    fleet,
+    reconcile::{Hooks, Timing},
+    sources::{Inputs, ibnetdiscover, remote, sweep},
+    store::Retention,
+};
+
+pub const DEFAULT_PATH: &str = "/etc/topofleet/topofleet.toml";
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/topofleet";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub publish: Vec<Publish>,
+    pub inputs: Inputs,
+    pub topology: Settings,
+    pub settle: Timing,
+    pub history: Retention,
+    pub hooks: Hooks,
+    pub fleet: fleet::Config,
+    pub http: api::Config,
+    pub sweep: sweep::Config,
+    pub slurm: slurm::Config,
+    pub kubernetes: kubernetes::Config,
+    pub ibnetdiscover: Vec<ibnetdiscover::Config>,
+    pub netq: Vec<remote::netq::Config>,
+    pub nmx: Vec<remote::nmx::Config>,
+    pub ufm: Vec<remote::ufm::Config>,
+    pub site: Vec<remote::site::Config>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            state_dir: DEFAULT_STATE_DIR.into(),
+            publish: Vec::new(),
+            inputs: Inputs::default(),
+            topology: Settings::default(),
+            settle: Timing::default(),
+            history: Retention::default(),
+            hooks: Hooks::default(),
+            fleet: fleet::Config::default(),
+            http: api::Config::default(),
+            sweep: sweep::Config::default(),
+            slurm: slurm::Config::default(),
+            kubernetes: kubernetes::Config::default(),
+            ibnetdiscover: Vec::new(),
+            netq: Vec::new(),
+            nmx: Vec::new(),
+            ufm: Vec::new(),
+            site: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads the named file, or else the default one if it exists.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        service::config::load(path, Path::new(DEFAULT_PATH))
+    }
+
+    /// Checks what the types cannot. It contacts nothing.
+    pub fn validate(&self) -> Result<()> {
+        self.inputs.validate()?;
+        self.settle.validate().context("[settle]")?;
+        self.history.validate().context("[history]")?;
+        self.fleet.validate().context("[fleet]")?;
+        self.sweep.validate().context("[sweep]")?;
+        self.http.validate().context("[http]")?;
+        self.slurm.validate().context("[slurm]")?;
+        self.kubernetes_engine()
+            .as_ref()
+            .unwrap_or(&self.kubernetes)
+            .validate()
+            .context("[kubernetes]")?;
+        for (name, interval) in self.timed_sources() {
+            ensure!(interval >= Duration::from_secs(1), "source {name}: `interval` is under 1s");
+        }
+        let mut names = BTreeSet::new();
+        for name in self.source_names() {
+            ensure!(names.insert(name.clone()), "two sources are called {name}; give one a `name`");
+        }
+        let mut paths = BTreeSet::new();
+        for path in self.published_files() {
+            let new = paths.insert(std::path::absolute(&path)?);
+            ensure!(new, "{} is published twice; each format needs its own file", path.display());
+        }
+        Ok(())
+    }
+
+    fn timed_sources(&self) -> impl Iterator<Item = (String, Duration)> {
+        (self.ibnetdiscover.iter().map(|source| (source.name(), source.interval)))
+            .chain(self.netq.iter().map(|source| (source.name(), source.interval)))
+            .chain(self.nmx.iter().map(|source| (source.name(), source.interval)))
+            .chain(self.ufm.iter().map(|source| (source.name(), source.interval)))
+            .chain(self.site.iter().map(|source| (source.name(), source.interval)))
+    }
+
+    /// Every source but the sweeps, which come and go with the fabrics.
+    pub fn source_names(&self) -> Vec<String> {
+        let labels = self.kubernetes_engine().and_then(|engine| engine.domain_source_label);
+        (self.inputs.sources().iter().map(|file| file.name()))
+            .chain(self.timed_sources().map(|(name, _)| name))
+            .chain(labels.map(|_| kubernetes::SOURCE.into()))
+            .collect()
+    }
+
+    /// `None` unless its table or `publish` switches it on.
+    pub fn kubernetes_engine(&self) -> Option<kubernetes::Config> {
+        let mut engine = self.kubernetes.clone();
+        engine.enabled |= self.publish.contains(&Publish::Kubernetes);
+        engine.enabled.then_some(engine)
+    }
+
+    /// The engines that say which nodes their scheduler has.
+    pub fn schedulers(&self) -> Vec<&'static str> {
+        let engines =
+            [("slurm", self.slurm.enabled()), ("kubernetes", self.kubernetes_engine().is_some())];
+        engines.into_iter().filter_map(|(name, enabled)| enabled.then_some(name)).collect()
+    }
+
+    pub fn engine_names(&self) -> Vec<String> {
+        let files = self.publish.iter().filter(|target| target.path().is_some());
+        files.map(Publish::to_string).chain(self.schedulers().into_iter().map(Into::into)).collect()
+    }
+
+    pub fn published_files(&self) -> Vec<PathBuf> {
+        self.publish.iter().filter_map(Publish::path).map(Into::into).collect()
+    }
+
+    /// Puts back what only a restart can change, and names each such part that differed.
+    pub fn keep_fixed_parts(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: PartialEq + Clone>(new: &mut T, running: &T) -> bool {
+            std::mem::replace(new, running.clone()) != *running
+        }
+        let parts = [
+            ("state-dir", keep(&mut self.state_dir, &running.state_dir)),
+            ("publish", keep(&mut self.publish, &running.publish)),
+            ("[fleet]", keep(&mut self.fleet, &running.fleet)),
+            ("[http]", keep(&mut self.http, &running.http)),
+            ("[sweep]", keep(&mut self.sweep, &running.sweep)),
+            ("[slurm]", keep(&mut self.slurm, &running.slurm)),
+            ("[kubernetes]", keep(&mut self.kubernetes, &running.kubernetes)),
+        ];
+        parts.into_iter().filter_map(|(name, differed)| differed.then_some(name)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        let config: Config = service::config::parse(text, "a.toml")?;
+        config.validate().map(|()| config)
+    }
+
+    #[test]
+    fn contradictions_are_refused() {
+        for (text, cause) in [
+            ("publish = ['tree=/a', 'block=/a']", "/a is published twice"),
+            ("publish = ['ring=/a']", "line 1: `publish`"),
+            ("[[ibnetdiscover]]\n[[ibnetdiscover]]", "two sources are called ibnetdiscover"),
+            ("[[ibnetdiscover]]\ninterval = '0s'", "`interval` is under 1s"),
+            ("[inputs]\nnodes = 'n[1-'", "reading --nodes"),
+            ("[inputs]\nnodes = 'n1'\nslurm-conf = 'x'", "keep one"),
+            ("[settle]\nquiet = '1m'", "[settle]"),
+            ("[history]\ntopologies = 0", "[history]"),
+            ("[setle]", "did you mean `settle`?"),
+        ] {
+            let error = format!("{:#}", parse(text).unwrap_err());
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_reload_changes_only_what_is_safe() {
+        let mut new = parse("state-dir = '/b'\n[settle]\nquiet = '2s'").unwrap();
+        assert_eq!(new.keep_fixed_parts(&Config::default()), ["state-dir"]);
+        assert_eq!(new.state_dir, Path::new(DEFAULT_STATE_DIR));
+        assert_eq!(new.settle.quiet, Duration::from_secs(2));
+    }
+}

@@ -1,0 +1,97 @@
+//! Writes a topology file, and tells nobody.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use topofleet_common::service::{Backoff, PUBLIC, write_if_changed};
+use topofleet_topology::{Finding, Kind, Severity, Topology, slurm::Format};
+
+use super::{EngineLink, EngineStatus, slurm};
+
+const PUBLISH_FAILED: Kind = Kind::new("publish-failed");
+/// How soon a file that someone changed or removed is put right.
+const RECHECK: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub format: Format,
+    pub path: PathBuf,
+    pub slurm: slurm::Config,
+    pub slurm_conf: Option<PathBuf>,
+}
+
+pub async fn run(config: Config, mut link: EngineLink) {
+    let config = Arc::new(config);
+    let mut backoff = Backoff::new(Duration::from_secs(2), RECHECK);
+    let mut applied = None;
+    loop {
+        let mut pause = RECHECK;
+        let latest = link.revisions.borrow_and_update().clone();
+        if let Some(revision) = latest {
+            let (number, shared) = (revision.number, config.clone());
+            let mut write = tokio::task::spawn_blocking(move || shared.write(&revision.topology));
+            let outcome = match tokio::time::timeout(RECHECK, &mut write).await {
+                Ok(outcome) => outcome,
+                Err(_) => {
+                    link.report(config.failure("the file system does not answer", applied)).await;
+                    write.await
+                }
+            };
+            let status = match outcome.unwrap_or_else(|panic| Err(panic.into())) {
+                Ok(findings) => {
+                    applied = Some(number);
+                    backoff.reset();
+                    let summary = format!("the file holds revision {number}");
+                    EngineStatus { applied, ok: true, summary, findings }
+                }
+                Err(error) => {
+                    pause = backoff.next_delay();
+                    config.failure(&format!("{error:#}"), applied)
+                }
+            };
+            link.report(status).await;
+        }
+        if let Ok(Err(_closed)) = tokio::time::timeout(pause, link.revisions.changed()).await {
+            return;
+        }
+    }
+}
+
+impl Config {
+    /// Rendering includes the lint, so a file that fails it is never written.
+    fn write(&self, topology: &Topology) -> Result<Vec<Finding>> {
+        let cluster = self.slurm_conf.as_deref().map(slurm::read_conf).transpose()?;
+        let rendered = self.slurm.render(topology, self.format, cluster.as_ref())?;
+        keep_foreign_file(&self.path)?;
+        write_if_changed(&self.path, rendered.text.as_bytes(), PUBLIC)?;
+        Ok(rendered.findings)
+    }
+
+    fn failure(&self, cause: &str, applied: Option<u64>) -> EngineStatus {
+        let finding = Finding::new(
+            PUBLISH_FAILED,
+            Severity::Critical,
+            format!("{} is not up to date: {cause}", self.path.display()),
+            "Mend the cause. The file is as it was, and writing is tried again within a minute.",
+        );
+        EngineStatus { applied, ok: false, summary: cause.into(), findings: vec![finding] }
+    }
+}
+
+/// Copies a site's own file aside, once, before it is first replaced.
+fn keep_foreign_file(path: &Path) -> Result<()> {
+    let copy = path.with_added_extension("before-topofleet");
+    if path.is_file() && !copy.exists() {
+        let content = fs::read(path)?;
+        let first_line = content.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        if !content.is_empty() && !String::from_utf8_lossy(first_line).contains("topofleet") {
+            write_if_changed(&copy, &content, PUBLIC)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! When to plan: once changes have stopped, but never later than a limit.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use topofleet_common::Timestamp;
+
+/// The `[settle]` table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Timing {
+    #[serde(with = "humantime_serde")]
+    pub quiet: Duration,
+    /// From a change to its plan, the wait for probes included.
+    #[serde(with = "humantime_serde")]
+    pub longest: Duration,
+    /// How long a tray's peers get to probe when it changes domain.
+    #[serde(with = "humantime_serde")]
+    pub probe_wait: Duration,
+    /// How long agents get to reconnect after a restart before they count as silent.
+    #[serde(with = "humantime_serde")]
+    pub restart_grace: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        let [quiet, longest, probe_wait, restart_grace] = [1, 10, 3, 120].map(Duration::from_secs);
+        Self { quiet, longest, probe_wait, restart_grace }
+    }
+}
+
+impl Timing {
+    pub fn validate(&self) -> Result<()> {
+        let both = self.quiet.saturating_add(self.probe_wait);
+        ensure!(both <= self.longest, "`quiet` and `probe-wait` add up to more than `longest`");
+        Ok(())
+    }
+}
+
+/// The changes that no plan has taken in yet.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Burst {
+    first: Timestamp,
+    last: Timestamp,
+    probed: Option<Timestamp>,
+}
+
+impl Burst {
+    pub(super) fn new(now: Timestamp) -> Self {
+        Self { first: now, last: now, probed: None }
+    }
+
+    pub(super) fn extend(&mut self, now: Timestamp) {
+        self.last = now;
+    }
+
+    /// Starts the wait for probes. False if this burst has had it.
+    pub(super) fn await_probes(&mut self, now: Timestamp) -> bool {
+        let first_time = self.probed.is_none();
+        self.probed.get_or_insert(now);
+        first_time
+    }
+
+    pub(super) fn due(&self, timing: &Timing) -> Timestamp {
+        let calm = self.last + timing.quiet;
+        match self.probed {
+            // Time is kept back for probes, so that even a busy cluster can wait for them.
+            None => calm.min(self.first + timing.longest.saturating_sub(timing.probe_wait)),
+            Some(asked) => calm.max(asked + timing.probe_wait).min(self.first + timing.longest),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_due_a_second_after_its_last_change() {
+        let mut burst = Burst::new(Timestamp(0));
+        burst.extend(Timestamp(400));
+        assert_eq!(burst.due(&Timing::default()), Timestamp(1400));
+        assert!(burst.await_probes(Timestamp(1400)));
+        burst.extend(Timestamp(1500));
+        assert_eq!(burst.due(&Timing::default()), Timestamp(4400));
+        assert!(!burst.await_probes(Timestamp(4400)));
+    }
+
+    #[test]
+    fn endless_changes_still_get_their_probes_and_a_plan_in_ten_seconds() {
+        let (timing, mut burst) = (Timing::default(), Burst::new(Timestamp(0)));
+        let mut plans = Vec::new();
+        for now in (0..=10_000).step_by(100).map(Timestamp) {
+            burst.extend(now);
+            if burst.due(&timing) <= now {
+                plans.push(now.0);
+                burst.await_probes(now);
+            }
+        }
+        assert_eq!(plans, [7000, 10_000]);
+    }
+}

@@ -1,0 +1,226 @@
+//! The files that `render`, `check` and `serve` all take.
+
+use std::{
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use topofleet_common::text;
+use topofleet_topology::{Ledger, SourceData};
+
+use super::formats;
+use crate::{engines::slurm, known::Input};
+
+/// The flags, and the `[inputs]` table.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[command(next_help_heading = "Inputs")]
+pub struct Inputs {
+    /// The output of ibnetdiscover; - is standard input. Repeat it for each fabric
+    #[arg(long, value_name = "FILE")]
+    pub ibnetdiscover: Vec<PathBuf>,
+    /// A saved reply of NetQ's topology graph
+    #[arg(long, value_name = "FILE")]
+    pub netq: Vec<PathBuf>,
+    /// Cables and domains in topofleet's own JSON
+    #[arg(long, value_name = "FILE")]
+    pub site: Vec<PathBuf>,
+    /// JSON Lines, as `topofleet-agent report` prints
+    #[arg(long, value_name = "FILE")]
+    pub reports: Vec<PathBuf>,
+    /// `node: cluster-uuid, clique` lines, as pdsh prints nvidia-smi's answer
+    #[arg(long, value_name = "FILE")]
+    pub domains: Vec<PathBuf>,
+    /// Names for GUIDs, in the format of infiniband-diags: 0xGUID "host device"
+    #[arg(long, value_name = "FILE")]
+    pub node_name_map: Option<PathBuf>,
+    /// The nodes to schedule [default: the scheduler's, else every named host]
+    #[arg(long, value_name = "HOSTLIST|@FILE", conflicts_with = "slurm_conf")]
+    pub nodes: Option<String>,
+    /// Take the nodes to schedule from a slurm.conf
+    #[arg(long, value_name = "FILE")]
+    pub slurm_conf: Option<PathBuf>,
+    /// A present topology.conf or topology.yaml, whose names and block order a new ledger takes
+    #[arg(long, value_name = "FILE")]
+    pub seed: Option<PathBuf>,
+    /// Accept an ibnetdiscover dump that is cut short or incomplete
+    #[arg(long)]
+    pub allow_partial: bool,
+}
+
+impl Inputs {
+    /// Each flag that was given replaces the key of its name.
+    pub fn apply(&self, config: &mut Self) {
+        for (flag, key) in [
+            (&self.ibnetdiscover, &mut config.ibnetdiscover),
+            (&self.netq, &mut config.netq),
+            (&self.site, &mut config.site),
+            (&self.reports, &mut config.reports),
+            (&self.domains, &mut config.domains),
+        ] {
+            if !flag.is_empty() {
+                key.clone_from(flag);
+            }
+        }
+        if self.names_nodes() {
+            (config.nodes, config.slurm_conf) = (self.nodes.clone(), self.slurm_conf.clone());
+        }
+        config.node_name_map = self.node_name_map.clone().or(config.node_name_map.take());
+        config.seed = self.seed.clone().or(config.seed.take());
+        config.allow_partial |= self.allow_partial;
+    }
+
+    /// Whether these say which nodes to schedule.
+    pub fn names_nodes(&self) -> bool {
+        self.nodes.is_some() || self.slurm_conf.is_some()
+    }
+
+    /// Whether these say anything about cables or domains.
+    pub fn has_evidence(&self) -> bool {
+        [&self.ibnetdiscover, &self.netq, &self.site, &self.reports, &self.domains]
+            .iter()
+            .any(|paths| !paths.is_empty())
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        ensure!(
+            self.nodes.is_none() || self.slurm_conf.is_none(),
+            "`nodes` and `slurm-conf` both say which nodes to schedule; keep one"
+        );
+        let sources = self.sources();
+        for (at, source) in sources.iter().enumerate() {
+            let name = source.name();
+            let twice = sources[..at].iter().any(|earlier| earlier.name() == name);
+            ensure!(!twice, "{name} is given as two kinds of input");
+            if matches!(source.kind, Kind::Hostlist(_)) {
+                source.read()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sources(&self) -> Vec<FileSource> {
+        let list_file = self.nodes.as_ref().and_then(|nodes| nodes.strip_prefix('@'));
+        let list_file = list_file.map(PathBuf::from);
+        let mut sources = Vec::new();
+        for (kind, paths) in [
+            (Kind::Dump { allow_partial: self.allow_partial }, &self.ibnetdiscover[..]),
+            (Kind::Netq, &self.netq),
+            (Kind::Site, &self.site),
+            (Kind::Reports, &self.reports),
+            (Kind::Domains, &self.domains),
+            (Kind::NameMap, self.node_name_map.as_slice()),
+            (Kind::NodeList, list_file.as_slice()),
+            (Kind::SlurmConf, self.slurm_conf.as_slice()),
+        ] {
+            for path in paths {
+                let source = FileSource { kind: kind.clone(), path: path.clone() };
+                if !sources.contains(&source) {
+                    sources.push(source);
+                }
+            }
+        }
+        if let (Some(hostlist), None) = (&self.nodes, list_file) {
+            sources.push(FileSource {
+                kind: Kind::Hostlist(hostlist.clone()),
+                path: "--nodes".into(),
+            });
+        }
+        sources
+    }
+
+    /// The ledger to start from when there is none yet.
+    pub fn first_ledger(&self) -> Result<Ledger> {
+        let Some(path) = &self.seed else { return Ok(Ledger::default()) };
+        let file = slurm::read_topology(path)?;
+        Ok(Ledger::seeded(file.switches(), file.blocks()))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Kind {
+    Dump { allow_partial: bool },
+    Netq,
+    Site,
+    Reports,
+    Domains,
+    NameMap,
+    NodeList,
+    SlurmConf,
+    Hostlist(String),
+}
+
+/// One of the [`Inputs`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct FileSource {
+    kind: Kind,
+    path: PathBuf,
+}
+
+impl FileSource {
+    pub fn name(&self) -> String {
+        if self.is_stdin() { "standard input".into() } else { self.path.display().to_string() }
+    }
+
+    pub fn is_stdin(&self) -> bool {
+        self.path == Path::new("-")
+    }
+
+    /// `None` for what cannot change.
+    pub fn watched_path(&self) -> Option<&Path> {
+        (!self.is_stdin() && !matches!(self.kind, Kind::Hostlist(_))).then_some(&self.path)
+    }
+
+    /// Whether it can change through other files than its own.
+    pub fn has_includes(&self) -> bool {
+        self.kind == Kind::SlurmConf
+    }
+
+    /// An error names the file.
+    pub fn read(&self) -> Result<Input> {
+        let input = match self.kind {
+            Kind::SlurmConf => Input::Nodes(slurm::read_conf(&self.path)?.scheduled().into()),
+            _ => self.parse().with_context(|| format!("reading {}", self.name()))?,
+        };
+        let no_node = matches!(&input, Input::Nodes(nodes) if nodes.is_empty());
+        ensure!(!no_node, "reading {}: it names no node", self.name());
+        Ok(input)
+    }
+
+    fn parse(&self) -> Result<Input> {
+        let file = || open(&self.path);
+        let fabric = |data| Input::Fabric(Arc::new(data));
+        let nodes = |names: Vec<_>| Input::Nodes(names.into_iter().map(Into::into).collect());
+        Ok(match &self.kind {
+            Kind::Dump { allow_partial } => {
+                fabric(cabled(formats::cabling(file()?, *allow_partial)?)?)
+            }
+            Kind::Netq => fabric(cabled(formats::netq(file()?)?)?),
+            Kind::Site => fabric(formats::site(file()?)?),
+            Kind::Domains => fabric(formats::domains(file()?)?),
+            Kind::Reports => Input::Reports(formats::reports(file()?)?.into()),
+            Kind::NameMap => Input::NameMap(Arc::new(formats::name_map(file()?)?)),
+            Kind::NodeList | Kind::SlurmConf => nodes(formats::node_list(file()?)?),
+            Kind::Hostlist(hostlist) => nodes(formats::nodes(hostlist)?),
+        })
+    }
+}
+
+/// Refuses what a host with its cable out, or a switch on its own, sees of a fabric.
+pub(super) fn cabled(data: SourceData) -> Result<SourceData> {
+    ensure!(!data.cabling.switches.is_empty(), "it shows no switch; was the port up?");
+    ensure!(!data.cabling.endpoints.is_empty(), "it shows no node on any switch");
+    Ok(data)
+}
+
+/// A file, or standard input for `-`.
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == Path::new("-") {
+        Box::new(io::stdin().lock())
+    } else {
+        Box::new(text::open(path)?)
+    })
+}

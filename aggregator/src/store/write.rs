@@ -1,0 +1,136 @@
+//! Writes what changed, all of it or none.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::{Context, Result};
+use rusqlite::{Connection, params};
+use serde::Serialize;
+use topofleet_common::{NodeName, Timestamp};
+use topofleet_topology::{Ledger, Topology};
+
+use super::{Controls, Retention, Store};
+use crate::{known::Known, reconcile::Entry};
+
+/// The parts of a [`Known`] that differ from the database, by change or by removal.
+#[derive(Debug, Default)]
+pub struct Dirty {
+    pub agents: BTreeSet<NodeName>,
+    pub sources: BTreeSet<String>,
+    /// Sources that said the same again, whose large row need not be written.
+    pub source_times: BTreeSet<String>,
+}
+
+impl Dirty {
+    pub fn all_of(known: &Known) -> Self {
+        let agents = known.agents.keys().cloned().collect();
+        Self { agents, sources: known.readings.keys().cloned().collect(), ..Self::default() }
+    }
+}
+
+/// One transaction, so that the ledger is never ahead of the evidence that it came from.
+#[derive(Debug, Default)]
+pub struct Changes<'a> {
+    pub time: Timestamp,
+    pub evidence: Option<(&'a Known, &'a Dirty)>,
+    pub ledger: Option<&'a Arc<Ledger>>,
+    pub controls: Option<&'a Controls>,
+    pub revision: Option<(&'a Entry, &'a Topology, Retention)>,
+}
+
+impl Store {
+    pub fn commit(&mut self, changes: &Changes<'_>) -> Result<()> {
+        self.write(changes).with_context(|| format!("writing {}", self.path().display()))?;
+        if let Some(ledger) = changes.ledger {
+            self.ledger = ledger.clone();
+        }
+        Ok(())
+    }
+
+    fn write(&self, changes: &Changes<'_>) -> Result<()> {
+        let sql = self.connection.unchecked_transaction()?;
+        let rows_before = sql.total_changes();
+        if let Some((known, dirty)) = changes.evidence {
+            for name in &dirty.agents {
+                put(&sql, "agents", name.as_str(), known.agents.get(name))?;
+            }
+            for name in dirty.sources.union(&dirty.source_times) {
+                let reading = known.readings.get(name);
+                put(&sql, "source_times", name, reading.map(|reading| &reading.observed_at))?;
+                if dirty.sources.contains(name) {
+                    put(&sql, "sources", name, reading.map(|reading| &reading.input))?;
+                }
+            }
+        }
+        if let Some(ledger) = changes.ledger.filter(|ledger| !Arc::ptr_eq(ledger, &self.ledger)) {
+            write_ledger(&sql, &self.ledger, ledger)?;
+        }
+        if let Some(controls) = changes.controls {
+            put(&sql, "singles", "controls", Some(controls))?;
+        }
+        if let Some((entry, topology, retention)) = changes.revision {
+            write_revision(&sql, entry, topology, retention)?;
+        }
+        if sql.total_changes() > rows_before {
+            put(&sql, "singles", "time", Some(&changes.time))?;
+        }
+        Ok(sql.commit()?)
+    }
+}
+
+/// Walks both ledgers in order, which is far quicker than looking each node up.
+fn write_ledger(sql: &Connection, old: &Ledger, new: &Ledger) -> Result<()> {
+    let mut before = old.nodes.iter().peekable();
+    for (name, record) in &new.nodes {
+        while let Some((gone, _)) = before.next_if(|(other, _)| *other < name) {
+            remove(sql, "ledger", gone.as_str())?;
+        }
+        if before.next_if(|(other, _)| *other == name).is_none_or(|(_, was)| was != record) {
+            put(sql, "ledger", name.as_str(), Some(record))?;
+        }
+    }
+    for (gone, _) in before {
+        remove(sql, "ledger", gone.as_str())?;
+    }
+    if old.layout != new.layout {
+        put(sql, "singles", "layout", Some(&new.layout))?;
+    }
+    Ok(())
+}
+
+fn write_revision(
+    sql: &Connection,
+    entry: &Entry,
+    topology: &Topology,
+    keep: Retention,
+) -> Result<()> {
+    let number = entry.number.cast_signed();
+    // Old rows go first, so that a disk that is nearly full has their space for the new ones.
+    for (table, kept) in [("history", keep.entries), ("topologies", keep.topologies)] {
+        sql.execute(
+            &format!("DELETE FROM {table} WHERE number <= ?1"),
+            [number - i64::from(kept)],
+        )?;
+    }
+    let diff = serde_json::to_string(&entry.diff)?;
+    sql.execute(
+        "INSERT INTO history VALUES (?1, ?2, ?3, ?4)",
+        params![number, entry.at.0.cast_signed(), entry.cause, diff],
+    )?;
+    let topology = serde_json::to_string(topology)?;
+    sql.execute("INSERT INTO topologies VALUES (?1, ?2)", params![number, topology])?;
+    Ok(())
+}
+
+/// `None` removes the row.
+fn put(sql: &Connection, table: &str, name: &str, value: Option<&impl Serialize>) -> Result<()> {
+    let Some(value) = value else { return remove(sql, table, name) };
+    let upsert =
+        format!("INSERT INTO {table} VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2");
+    sql.prepare_cached(&upsert)?.execute([name, &serde_json::to_string(value)?])?;
+    Ok(())
+}
+
+fn remove(sql: &Connection, table: &str, name: &str) -> Result<()> {
+    sql.prepare_cached(&format!("DELETE FROM {table} WHERE name = ?1"))?.execute([name])?;
+    Ok(())
+}
