@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use topofleet_common::{
-    Guid, NodeName, Rate,
+    Guid, Rate,
     cabling::{Cabling, Endpoint, Switch, SwitchPort, Trunk},
+    ethernet::switch_guid,
 };
 
 /// A cable that is given twice, or from both ends, is kept once.
@@ -22,8 +23,7 @@ impl Builder {
     /// a `guid` of its own.
     pub fn port(&mut self, switch: &str, guid: Option<Guid>, port: &str) -> Result<SwitchPort> {
         ensure!(!switch.trim().is_empty(), "a switch has no name");
-        let short = || switch.parse().map_or_else(|_| switch.into(), |name: NodeName| name.key());
-        let guid = guid.unwrap_or_else(|| Guid::of_name(&short()));
+        let guid = guid.unwrap_or_else(|| switch_guid(switch));
         let switches = &mut self.cabling.switches;
         let at = *self.switches.entry(guid).or_insert_with(|| {
             switches.push(Switch { guid, description: switch.into(), ..Switch::default() });

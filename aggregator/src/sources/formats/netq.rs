@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use topofleet_common::{Guid, Rate, SmolStr, text};
+use topofleet_common::{Guid, Rate, SmolStr, ethernet::is_switch_port, text};
 use topofleet_topology::SourceData;
 
 use super::{json, named::Builder};
@@ -154,13 +154,6 @@ impl Link {
         let ends: [&str; 2] = self.id.as_ref()?.split_once("-*-")?.into();
         Some(ends.map(|end| end.split_once(':').map_or((end, None), |(id, port)| (id, Some(port)))))
     }
-}
-
-/// `swp1` on Cumulus Linux, `Ethernet4` on SONiC and EOS, `400GE1/0/1` on others.
-fn is_switch_port(name: &str) -> bool {
-    let numbered = |rest: &str| rest.starts_with(|letter: char| letter.is_ascii_digit());
-    name.contains('/')
-        || ["swp", "Ethernet"].iter().any(|stem| name.strip_prefix(stem).is_some_and(numbered))
 }
 
 fn is_management(switch_port: Option<&str>) -> bool {
