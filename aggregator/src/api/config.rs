@@ -51,7 +51,7 @@ impl Config {
     pub fn validate(&self) -> Result<()> {
         ensure!(
             self.tls_certificate.is_some() == self.tls_key.is_some(),
-            "[http]: `tls-certificate` and `tls-key` go together; set both or neither"
+            "`tls-certificate` and `tls-key` go together; set both or neither"
         );
         ensure!(
             self.on_loopback() || self.tls_key.is_some() || self.allow_plaintext,
@@ -62,7 +62,7 @@ impl Config {
         for host in &self.allowed_hosts {
             ensure!(
                 host.parse::<topofleet_common::NodeName>().is_ok(),
-                "[http]: {host:?} in `allowed-hosts` is not a host name; give no scheme or port"
+                "{host:?} in `allowed-hosts` is not a host name; give no scheme or port"
             );
         }
         Ok(())

@@ -1,5 +1,142 @@
-//! The HTTP side of the daemon.
+//! The HTTP side of the daemon: health, metrics, the JSON API, Topograph's API and the web page.
+//! It reads the reconcile loop's snapshots and passes commands on, and decides nothing itself.
 
+mod access;
+mod commands;
 mod config;
+pub mod credential;
+mod error;
+mod journal;
+mod listener;
+mod metrics;
+pub mod model;
+mod nodes;
+mod page;
+mod queries;
+mod routes;
+mod tls;
+mod topograph;
+mod view;
 
+use std::{
+    net::SocketAddr,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
 pub use config::Config;
+use tokio::{net::TcpListener, sync::Semaphore};
+use tokio_util::sync::CancellationToken;
+pub use topograph::Outputs;
+
+use self::{access::Access, error::Reply, listener::Listener, view::View};
+use crate::reconcile::Handle;
+
+/// Replies that grow with the cluster are built this many at a time, which bounds their memory and
+/// leaves cores for planning.
+const LARGE_REPLIES: usize = 2;
+/// How long requests in flight may delay the daemon's exit.
+const LAST_REPLIES: Duration = Duration::from_secs(2);
+
+/// A bound socket, with its credentials in place.
+pub struct Server {
+    listener: Listener,
+    address: SocketAddr,
+    access: Access,
+}
+
+impl Server {
+    /// Writes this run's `admin-token`, so the caller must own the state folder.
+    pub async fn bind(config: &Config, state_dir: &Path) -> Result<Self> {
+        config.validate()?;
+        let tls = tls::Tls::configured(config)?;
+        let socket = TcpListener::bind(config.listen).await.with_context(|| {
+            format!("listening for HTTP on {} (--http names another address)", config.listen)
+        })?;
+        let address = socket.local_addr()?;
+        let access = Access::new(config, state_dir, address)?;
+        Ok(Self { listener: Listener::new(socket, tls, config.allow_plaintext), address, access })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub async fn run(self, handle: Handle, outputs: Outputs, stop: CancellationToken) {
+        let app = Arc::new(App {
+            handle,
+            outputs,
+            access: self.access,
+            journal: Mutex::default(),
+            census: Mutex::default(),
+            requests: Mutex::default(),
+            large_replies: Arc::new(Semaphore::new(LARGE_REPLIES)),
+        });
+        let service = routes::router(&app).into_make_service_with_connect_info::<listener::Peer>();
+        let serving = axum::serve(self.listener, service)
+            .with_graceful_shutdown(stop.clone().cancelled_owned());
+        let overdue = async {
+            stop.run_until_cancelled(journal::follow(&app)).await;
+            tokio::time::sleep(LAST_REPLIES).await;
+        };
+        tokio::select! {
+            _ = serving => {}
+            () = overdue => {}
+        }
+    }
+}
+
+/// What every request shares.
+struct App {
+    handle: Handle,
+    outputs: Outputs,
+    access: Access,
+    journal: Mutex<journal::Journal>,
+    /// The counts of the latest snapshot that anyone asked about, by its generation.
+    census: Mutex<Option<(u64, Arc<view::Census>)>>,
+    requests: Mutex<topograph::Requests>,
+    large_replies: Arc<Semaphore>,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+
+impl App {
+    /// Reads the latest snapshot, off the threads that serve agents.
+    async fn read<T: Send + 'static>(
+        self: Arc<Self>,
+        read: impl FnOnce(&View<'_>) -> Reply<T> + Send + 'static,
+    ) -> Reply<T> {
+        let work = tokio::task::spawn_blocking(move || read(&View::of(&self)));
+        work.await.map_err(anyhow::Error::from)?
+    }
+
+    /// [`Self::read`], in turn with other large replies.
+    async fn read_large<T: Send + 'static>(
+        self: Arc<Self>,
+        read: impl FnOnce(&View<'_>) -> Reply<T> + Send + 'static,
+    ) -> Reply<T> {
+        let turn = self.large_replies.clone().acquire_owned().await;
+        // The work goes on if its caller hangs up, so it is the work that holds the turn.
+        self.read(move |view| {
+            let _turn = turn;
+            read(view)
+        })
+        .await
+    }
+}
+
+/// Everything under a lock here is a cache or a list that is whole between any two statements.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The first `bytes` of the content's SHA-256, in hex.
+fn fingerprint(content: &[u8], bytes: usize) -> String {
+    hex(&ring::digest::digest(&ring::digest::SHA256, content).as_ref()[..bytes])
+}

@@ -14,6 +14,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
+    api,
     config::{Config, Publish},
     engines::{self, EngineLink},
     event::Events,
@@ -53,8 +54,9 @@ impl Daemon {
         let (events, inbox) = mpsc::channel(WAITING_EVENTS);
         let (rescan_sender, rescans) = watch::channel(());
         let (revision_sender, revisions) = watch::channel(None);
+        let server = api::Server::bind(&config.http, &config.state_dir).await?;
         let fleet = Fleet::start(&config.fleet, &config.state_dir, events.clone())?;
-        let (agents_address, http_address) = (fleet.local_addr(), config.http.listen);
+        let (agents_address, http_address) = (fleet.local_addr(), server.address());
         let wiring = Wiring {
             fleet,
             events: (events.clone(), inbox),
@@ -65,6 +67,7 @@ impl Daemon {
         let (handle, reconciler) = restored.start(config.clone(), wiring)?;
 
         let mut services = JoinSet::new();
+        services.spawn(server.run(handle.clone(), api::Outputs::of(&config), stop.clone()));
         spawn_engines(&config, &mut services, |name| EngineLink {
             name,
             revisions: revisions.clone(),

@@ -67,6 +67,19 @@ impl Grouping {
         grouping
     }
 
+    pub fn with_block_size(self, block_size: usize) -> Self {
+        Self { block_size, ..self }
+    }
+
+    pub fn has_tree(&self) -> bool {
+        !self.tree.home.is_empty()
+    }
+
+    /// Leaves only the tree to be compared.
+    pub fn drop_blocks(&mut self) {
+        (self.blocks, self.block_size) = Default::default();
+    }
+
     pub(super) fn nodes(&self) -> impl Iterator<Item = &NodeName> {
         let only_in_blocks = |node: &&NodeName| !self.tree.home.contains_key(*node);
         self.tree.home.keys().chain(self.blocks.home.keys().filter(only_in_blocks))

@@ -1,0 +1,180 @@
+//! Findings and silences.
+
+use serde::{Deserialize, Serialize};
+use topofleet_topology::{Severity, hostlist};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Time, strings};
+
+/// A finding's severity, or `ok` where there is no finding.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ok,
+    Info,
+    Warning,
+    Critical,
+}
+
+impl Health {
+    pub const ALL: [Self; 4] = [Self::Ok, Self::Info, Self::Warning, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        ["ok", "info", "warning", "critical"][self as usize]
+    }
+}
+
+impl From<Severity> for Health {
+    fn from(severity: Severity) -> Self {
+        match severity {
+            Severity::Info => Self::Info,
+            Severity::Warning => Self::Warning,
+            Severity::Critical => Self::Critical,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Finding {
+    /// The same for as long as the kind, nodes and switches are.
+    pub id: String,
+    pub kind: String,
+    pub severity: Health,
+    pub nodes: Vec<String>,
+    /// The nodes again, as `scontrol` and `pdsh` take them.
+    pub hostlist: String,
+    pub switches: Vec<String>,
+    pub message: String,
+    pub remedy: String,
+    /// When this run of the aggregator first had it.
+    pub since: Option<Time>,
+    pub silence: Option<Silence>,
+}
+
+impl Finding {
+    pub fn id_of(finding: &topofleet_topology::Finding) -> String {
+        let mut subject = finding.kind.as_str().as_bytes().to_vec();
+        let nodes = finding.nodes.iter().map(|node| node.as_str());
+        for name in nodes.chain([""]).chain(finding.switches.iter().map(String::as_str)) {
+            subject.push(0);
+            subject.extend_from_slice(name.as_bytes());
+        }
+        crate::api::fingerprint(&subject, 5)
+    }
+}
+
+impl From<&topofleet_topology::Finding> for Finding {
+    fn from(finding: &topofleet_topology::Finding) -> Self {
+        Self {
+            id: Self::id_of(finding),
+            kind: finding.kind.to_string(),
+            severity: finding.severity.into(),
+            nodes: strings(&finding.nodes),
+            hostlist: hostlist::fold(&finding.nodes),
+            switches: finding.switches.clone(),
+            message: finding.message.clone(),
+            remedy: finding.remedy.clone(),
+            since: None,
+            silence: None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Findings {
+    /// How many match, before any limit.
+    pub total: usize,
+    /// The worst first, and silenced ones last.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct FindingFilter {
+    /// Only this severity and worse
+    #[arg(long)]
+    pub severity: Option<Health>,
+    /// Only this kind, such as missing-link
+    #[arg(long)]
+    pub kind: Option<String>,
+    /// Only those that name one of these nodes
+    #[arg(long, value_name = "HOSTLIST")]
+    pub nodes: Option<String>,
+    /// Only those that mention this text, in any case
+    #[arg(long)]
+    pub text: Option<String>,
+    /// Include the silenced ones
+    #[arg(long)]
+    pub silenced: bool,
+    /// At most so many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Silence {
+    pub id: u64,
+    pub kind: Option<String>,
+    /// A hostlist.
+    pub nodes: String,
+    pub switches: Vec<String>,
+    pub reason: String,
+    pub created_at: Time,
+    pub expires_at: Time,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Silences {
+    pub silences: Vec<Silence>,
+}
+
+/// Give `finding`, or any of `kind`, `nodes` and `switches`.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SilenceRequest {
+    /// The id of a present finding.
+    pub finding: Option<String>,
+    pub kind: Option<String>,
+    /// A hostlist. A finding is covered only if all its nodes are in it.
+    pub nodes: Option<String>,
+    /// A finding is covered only if all its switches are among them.
+    #[serde(default)]
+    pub switches: Vec<String>,
+    pub reason: String,
+    /// Such as `8h` or `3days`.
+    pub duration: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Silenced {
+    pub silence: Silence,
+    /// How many present findings it covers.
+    pub covers: usize,
+}
+
+/// A warning, or worse, that came or went.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct FindingEvent {
+    pub at: Time,
+    /// False when it was raised.
+    pub cleared: bool,
+    pub id: String,
+    pub kind: String,
+    pub severity: Health,
+    /// A hostlist.
+    pub nodes: String,
+    pub message: String,
+}

@@ -1,0 +1,166 @@
+//! Topologies and their history.
+
+use serde::{Deserialize, Serialize};
+use topofleet_common::NodeName;
+use topofleet_topology::{SeedBlock, SeedSwitch, diff};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{FindingEvent, Time, strings};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Topology {
+    /// Null for one that is not published.
+    pub revision: Option<u64>,
+    /// Tier by tier from the leaves.
+    pub groups: Vec<Group>,
+    /// In file order, with the empty ones that align pods.
+    pub blocks: Vec<Block>,
+    pub block_size: usize,
+}
+
+/// One switch of the scheduler's tree. It has nodes or children, never both.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Group {
+    pub name: String,
+    /// 0 for a leaf group.
+    pub tier: usize,
+    pub children: Vec<String>,
+    #[schema(value_type = Vec<String>)]
+    pub nodes: Vec<NodeName>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Block {
+    pub name: String,
+    pub domain: Option<String>,
+    #[schema(value_type = Vec<String>)]
+    pub nodes: Vec<NodeName>,
+}
+
+impl Topology {
+    pub fn new(revision: Option<u64>, topology: &topofleet_topology::Topology) -> Self {
+        let groups = topology.groups.iter().map(|group| Group {
+            name: group.name.to_string(),
+            tier: group.tier,
+            children: strings(group.children.iter().map(|&child| &topology.groups[child].name)),
+            nodes: group.nodes.clone(),
+        });
+        let blocks = topology.blocks.iter().map(|block| Block {
+            name: block.name.to_string(),
+            domain: block.domain.as_ref().map(ToString::to_string),
+            nodes: block.nodes.clone(),
+        });
+        let block_size = topology.block_size;
+        Self { revision, groups: groups.collect(), blocks: blocks.collect(), block_size }
+    }
+
+    pub fn into_grouping(self) -> diff::Grouping {
+        let switch = |Group { name, children, nodes, .. }| SeedSwitch { name, children, nodes };
+        let block = |Block { name, nodes, .. }| SeedBlock { name, nodes };
+        let switches: Vec<_> = self.groups.into_iter().map(switch).collect();
+        let blocks: Vec<_> = self.blocks.into_iter().map(block).collect();
+        diff::Grouping::of_file(&switches, &blocks).with_block_size(self.block_size)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Published,
+    Pending,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TopologyChoice {
+    /// A revision that is still kept
+    pub revision: Option<u64>,
+    /// `published` (the default), or `pending`: what `approve` and `resume` would publish
+    pub stage: Option<Stage>,
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct HistoryFilter {
+    /// At most so many revisions, and as many findings (20 unless given, 1000 at most)
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Only revisions numbered below this
+    #[arg(long, value_name = "REVISION")]
+    pub before: Option<u64>,
+    /// Only what happened to this node
+    #[arg(long, value_name = "NAME")]
+    pub node: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct History {
+    /// The newest first.
+    pub revisions: Vec<Revision>,
+    /// The newest first, since the aggregator started. A dead cable is here, and makes no revision.
+    pub findings: Vec<FindingEvent>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Revision {
+    pub number: u64,
+    pub at: Time,
+    /// What had changed in the evidence, or which command was given.
+    pub cause: String,
+    /// Whether its topology is still there for `diff` and `rollback`.
+    pub kept: bool,
+    /// From the revision before.
+    pub diff: Diff,
+}
+
+/// Nodes are given as hostlists.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Diff {
+    pub summary: String,
+    /// Whether the same nodes are together, whatever the names, block order and block size.
+    pub same_grouping: bool,
+    pub added: String,
+    pub removed: String,
+    pub moves: Vec<Move>,
+    pub renamed: Vec<Rename>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Move {
+    /// `leaf`, `block`, or `parent` where a switch above the nodes has another parent.
+    pub level: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+    pub nodes: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Rename {
+    pub from: String,
+    pub to: String,
+}
+
+impl From<&diff::Diff> for Diff {
+    fn from(diff: &diff::Diff) -> Self {
+        use topofleet_topology::hostlist::fold;
+        let moves = diff.moves.iter().map(|change| Move {
+            level: change.level.name().into(),
+            from: change.from.as_deref().map(Into::into),
+            to: change.to.as_deref().map(Into::into),
+            nodes: fold(&change.nodes),
+        });
+        let renamed = diff.renamed.iter();
+        Self {
+            summary: diff.summary(),
+            same_grouping: diff.is_empty(),
+            added: fold(&diff.added),
+            removed: fold(&diff.removed),
+            moves: moves.collect(),
+            renamed: renamed
+                .map(|(a, b)| Rename { from: a.to_string(), to: b.to_string() })
+                .collect(),
+        }
+    }
+}

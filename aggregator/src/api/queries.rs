@@ -1,0 +1,213 @@
+//! The routes of `/api/v1` that only read, other than the nodes'.
+
+use std::collections::HashSet;
+
+use axum::{
+    extract::{Query, State, rejection::QueryRejection},
+    http::StatusCode,
+};
+use topofleet_common::{NodeName, SmolStr};
+use topofleet_topology::{Finding, Plan, diff::Diff, hostlist, slurm};
+
+use super::{
+    App, Shared,
+    error::{Error, Reply, json},
+    locked,
+    model::{self, FindingFilter, Health, HistoryFilter, Stage, TopologyChoice},
+    nodes::keys,
+    view::View,
+};
+use crate::reconcile::Entry;
+
+const USUAL_HISTORY: usize = 20;
+const LONGEST_HISTORY: usize = 1000;
+/// Entries are read this many at a time, since one can name every node.
+const HISTORY_PAGE: usize = 50;
+
+/// The cluster's health on one screen
+#[utoipa::path(get, path = "/api/v1/status",
+    responses((status = 200, description = "Whatever the health", body = model::Status)))]
+pub async fn status(State(app): Shared) -> Reply {
+    app.read(|view| json(&view.status())).await
+}
+
+/// What is wrong, and what to do about it
+#[utoipa::path(get, path = "/api/v1/findings", params(FindingFilter),
+    responses((status = 200, description = "Those that match", body = model::Findings)))]
+pub async fn findings(
+    State(app): Shared,
+    filter: Result<Query<FindingFilter>, QueryRejection>,
+) -> Reply {
+    let Query(filter) = filter?;
+    app.read_large(move |view| {
+        let nodes = keys(filter.nodes.as_deref())?;
+        let text = filter.text.as_deref().unwrap_or_default().to_lowercase();
+        let (silenced, mut chosen): (Vec<_>, Vec<_>) = (view.snapshot.findings.iter())
+            .filter(|found| {
+                filter.severity.is_none_or(|least| Health::from(found.severity) >= least)
+            })
+            .filter(|found| filter.kind.as_ref().is_none_or(|kind| kind == found.kind.as_str()))
+            .filter(|found| nodes.as_ref().is_none_or(|nodes| names_any(&found.nodes, nodes)))
+            .filter(|found| text.is_empty() || mentions(found, &text))
+            .partition(|found| view.snapshot.is_silenced(found));
+        if filter.silenced {
+            chosen.extend(silenced);
+        }
+        let shown = chosen.iter().take(filter.limit.unwrap_or(usize::MAX));
+        let findings = shown.map(|finding| view.finding(finding)).collect();
+        json(&model::Findings { total: chosen.len(), findings })
+    })
+    .await
+}
+
+fn names_any(nodes: &[NodeName], keys: &HashSet<SmolStr>) -> bool {
+    nodes.iter().any(|node| keys.contains(&node.key()))
+}
+
+fn mentions(finding: &Finding, text: &str) -> bool {
+    let words = [finding.kind.as_str(), &finding.message].into_iter();
+    words
+        .chain(finding.nodes.iter().map(NodeName::as_str))
+        .chain(finding.switches.iter().map(String::as_str))
+        .any(|word| word.to_lowercase().contains(text))
+}
+
+/// The groups and blocks of the published topology, an earlier one, or the next
+#[utoipa::path(get, path = "/api/v1/topology", params(TopologyChoice),
+    responses((status = 200, description = "The topology", body = model::Topology)))]
+pub async fn topology(
+    State(app): Shared,
+    choice: Result<Query<TopologyChoice>, QueryRejection>,
+) -> Reply {
+    match choice?.0 {
+        TopologyChoice { revision: Some(_), stage: Some(_) } => {
+            Err(Error::bad("give `revision` or `stage`, not both"))
+        }
+        TopologyChoice { revision: Some(number), .. } => {
+            let revision = app.handle.revision(number).await?.ok_or_else(|| {
+                Error::not_found(format!("revision {number} is not kept; see `topofleet history`"))
+            })?;
+            app.read_large(move |_| json(&model::Topology::new(Some(number), &revision.topology)))
+                .await
+        }
+        TopologyChoice { stage: Some(Stage::Pending), .. } => app.read_large(pending).await,
+        TopologyChoice { .. } => app.read_large(published).await,
+    }
+}
+
+fn published(view: &View<'_>) -> Reply {
+    let revision = view.snapshot.published.as_ref().ok_or_else(|| {
+        Error::new(StatusCode::CONFLICT, "nothing is published yet; `topofleet status` says why")
+    })?;
+    json(&model::Topology::new(Some(revision.number), &revision.topology))
+}
+
+fn pending(view: &View<'_>) -> Reply {
+    let snapshot = &view.snapshot;
+    let mut ledger = snapshot.plan.hold.as_ref().map(|_| snapshot.plan.ledger.clone());
+    let approved = ledger.as_mut().map(|ledger| {
+        ledger.approve();
+        Plan::new(snapshot.plan.evidence().clone(), &snapshot.settings, ledger, snapshot.planned_at)
+    });
+    json(&model::Topology::new(None, &approved.as_ref().unwrap_or(&snapshot.plan).topology))
+}
+
+/// What changed, when and why
+#[utoipa::path(get, path = "/api/v1/history", params(HistoryFilter),
+    responses((status = 200, description = "The newest first", body = model::History)))]
+pub async fn history(
+    State(app): Shared,
+    filter: Result<Query<HistoryFilter>, QueryRejection>,
+) -> Reply {
+    let Query(HistoryFilter { limit, before, node }) = filter?;
+    let limit = limit.unwrap_or(USUAL_HISTORY).min(LONGEST_HISTORY);
+    let nodes = keys(node.as_deref())?;
+    let revisions = revisions(&app, limit, before, nodes.as_ref()).await?;
+    app.read_large(move |view| {
+        let events = locked(&view.app.journal).events.clone();
+        let concerned = |event: &model::FindingEvent| {
+            let named = || hostlist::expand(&event.nodes).unwrap_or_default();
+            nodes.as_ref().is_none_or(|nodes| names_any(&named(), nodes))
+        };
+        let findings = events.into_iter().filter(concerned).take(limit).collect();
+        json(&model::History { revisions, findings })
+    })
+    .await
+}
+
+async fn revisions(
+    app: &App,
+    limit: usize,
+    mut before: Option<u64>,
+    nodes: Option<&HashSet<SmolStr>>,
+) -> Reply<Vec<model::Revision>> {
+    let concerns = |diff: &Diff, nodes| {
+        let moved = diff.moves.iter().map(|change| &change.nodes);
+        moved.chain([&diff.added, &diff.removed]).any(|changed| names_any(changed, nodes))
+    };
+    let _turn = app.large_replies.acquire().await;
+    let mut revisions = Vec::new();
+    // The store bounds the history, and `before` only falls.
+    while revisions.len() < limit {
+        let wanted = if nodes.is_some() { HISTORY_PAGE } else { HISTORY_PAGE.min(limit) };
+        let page = app.handle.history(wanted, before).await?;
+        let Some(last) = page.last() else { break };
+        before = Some(last.number);
+        for Entry { number, at, cause, diff, kept } in page {
+            if revisions.len() < limit && nodes.is_none_or(|nodes| concerns(&diff, nodes)) {
+                let diff = (&diff).into();
+                revisions.push(model::Revision { number, at: at.into(), cause, kept, diff });
+            }
+        }
+    }
+    Ok(revisions)
+}
+
+/// How many nodes each segment size can use, from the healthy trays of each NVLink domain
+#[utoipa::path(get, path = "/api/v1/capacity",
+    responses((status = 200, description = "Empty without domains", body = model::Capacity)))]
+pub async fn capacity(State(app): Shared) -> Reply {
+    app.read_large(|view| {
+        let plan = &view.snapshot.plan;
+        let ailing: HashSet<_> =
+            view.node_states().filter(|node| !node.healthy_tray).map(|node| node.name).collect();
+        let domains = plan.topology.blocks.iter().filter_map(|block| {
+            let unhealthy: Vec<_> = block.nodes.iter().filter(|n| ailing.contains(*n)).collect();
+            Some(model::DomainCapacity {
+                block: block.name.to_string(),
+                domain: block.domain.as_ref()?.to_string(),
+                trays: block.nodes.len(),
+                healthy: block.nodes.len() - unhealthy.len(),
+                unhealthy: hostlist::fold(unhealthy),
+            })
+        });
+        let domains: Vec<_> = domains.collect();
+        let healthy: Vec<_> = domains.iter().map(|domain| domain.healthy).collect();
+        let segments = slurm::capacity(&healthy).segments.into_iter().map(|fit| model::Segment {
+            size: fit.size,
+            count: fit.count,
+            nodes: fit.nodes,
+            stranded: fit.stranded,
+        });
+        json(&model::Capacity { domains, segments: segments.collect() })
+    })
+    .await
+}
+
+/// Everything that `topofleet render --evidence` needs to make the latest plan again
+#[utoipa::path(get, path = "/api/v1/evidence",
+    responses((status = 200, description = "Its form belongs to the release", body = Object)))]
+pub async fn evidence(State(app): Shared) -> Reply {
+    app.read_large(|view| json(&view.snapshot.export())).await
+}
+
+/// The silences that have not expired
+#[utoipa::path(get, path = "/api/v1/silences",
+    responses((status = 200, description = "The silences", body = model::Silences)))]
+pub async fn silences(State(app): Shared) -> Reply {
+    app.read(|view| {
+        let silences = view.snapshot.silences.iter().map(|silence| view.silence(silence));
+        json(&model::Silences { silences: silences.collect() })
+    })
+    .await
+}

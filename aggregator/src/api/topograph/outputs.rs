@@ -1,0 +1,86 @@
+//! What the configuration already does, which is all that a request can set going.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use topofleet_topology::slurm::Version;
+
+use crate::{
+    config::Config,
+    engines::kubernetes::{self, Engine},
+};
+
+#[derive(Debug, Clone)]
+pub struct Outputs {
+    /// Each file, with the engine that writes it.
+    files: Vec<(String, PathBuf)>,
+    kubernetes: Option<kubernetes::Config>,
+    netq_urls: Vec<String>,
+    pub(super) slurm_version: Option<Version>,
+    pub(in crate::api) reads_report_files: bool,
+}
+
+impl Outputs {
+    pub fn of(config: &Config) -> Self {
+        let published = config.publish.iter();
+        let mut files: Vec<_> =
+            published.filter_map(|file| Some((file.to_string(), file.path()?.into()))).collect();
+        let slurm = &config.slurm;
+        if slurm.enabled() {
+            let folders = [&slurm.directory, &slurm.apply_directory];
+            files.extend(folders.map(|dir| ("slurm".into(), dir.join(slurm.format.file_name()))));
+        }
+        Self {
+            files,
+            kubernetes: config.kubernetes_engine(),
+            netq_urls: config.netq.iter().map(|source| source.url.clone()).collect(),
+            slurm_version: slurm.version,
+            reads_report_files: !config.inputs.reports.is_empty(),
+        }
+    }
+
+    /// For a request that names none, where Topograph would read its own configuration.
+    pub(super) fn usual_engine(&self) -> &'static str {
+        if self.files.is_empty() && self.kubernetes.is_some() { "k8s" } else { "slurm" }
+    }
+
+    /// Follows links, since Slurm's own path is one. The path returned is the configuration's.
+    pub(super) fn engine_writing(&self, asked: &Path) -> Option<(&str, &Path)> {
+        let real = asked.canonicalize().ok();
+        let same =
+            |path: &Path| path == asked || (real.is_some() && path.canonicalize().ok() == real);
+        self.files.iter().map(|(engine, path)| (&**engine, &**path)).find(|(_, path)| same(path))
+    }
+
+    pub(super) fn reads_netq(&self, url: &str) -> bool {
+        self.netq_urls.iter().any(|own| own.trim_end_matches('/') == url.trim_end_matches('/'))
+    }
+
+    /// The settings of a Kubernetes engine that is on, under Topograph's names.
+    pub(super) fn kubernetes_parameters(&self, name: &str) -> Option<Value> {
+        let config = self.kubernetes.as_ref()?;
+        let slinky = &config.slinky;
+        let (engine, mut parameters) = match name {
+            "slinky" => (
+                Engine::Slinky,
+                json!({
+                    "namespace": slinky.namespace,
+                    "podSelector": {"matchLabels": slinky.pod_selector},
+                    "topologyConfigmapName": slinky.config_map,
+                    "topologyConfigPath": slinky.key(),
+                    "plugin": format!("topology/{}", slinky.format),
+                    "blockSizes": slinky.block_sizes.as_ref().map(|sizes| sizes.as_slice()),
+                    "useDynamicNodes": slinky.annotate_nodes,
+                }),
+            ),
+            "nfd" => (Engine::Nfd, json!({"namespace": config.nfd.namespace})),
+            _ => (
+                Engine::Labels,
+                json!({"fabricLabels": config.keys.fabric, "acceleratorLabel": config.keys.domain}),
+            ),
+        };
+        parameters["nodeSelector"] = json!(config.node_selector);
+        parameters["acceleratorDomainSourceLabel"] = json!(config.domain_source_label);
+        config.engines().iter().any(|&(on, _)| on == engine).then_some(parameters)
+    }
+}
