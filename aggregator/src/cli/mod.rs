@@ -49,6 +49,8 @@ enum Command {
     #[command(after_help = "Example:\n  topofleet validate --config new.toml")]
     Validate(Box<serve::Serve>),
     #[command(flatten)]
+    Operator(operator::Command),
+    #[command(flatten)]
     Trust(trust::Command),
     Backup(offline::Backup),
     /// Connect a Slurm to the published topology
@@ -95,6 +97,7 @@ impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
             Self::Check(check) => return check.run(),
+            Self::Operator(command) => return command.run(),
             Self::Trust(command) => {
                 return command.run(|config| Ok(Config::load(config.as_deref())?.state_dir));
             }

@@ -1,8 +1,8 @@
 //! `topofleet render` and `topofleet check`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{io, path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use topofleet_common::service::{PUBLIC, write_if_changed};
 use topofleet_topology::{
@@ -10,7 +10,7 @@ use topofleet_topology::{
 };
 
 use super::{
-    kubernetes,
+    Output, kubernetes, operator,
     planning::{Access, Planning},
     print, slurm,
 };
@@ -140,9 +140,9 @@ impl Check {
         let printed = if self.json {
             print(&json(&Report { findings: &findings })?)
         } else if self.csv {
-            print(&json(&findings)?)
+            operator::write_findings_csv(&findings, io::stdout().lock()).context(Output)
         } else {
-            print(&format!("{findings:#?}"))
+            operator::print_findings(&findings).context(Output)
         };
         // The verdict stands even if a reader such as `head` has left.
         if let Err(error) = printed

@@ -1,1 +1,150 @@
-//! The commands that ask a running aggregator.
+//! The commands that ask a running aggregator, or tell it something.
+
+mod cables;
+mod change;
+mod client;
+mod diff;
+mod findings;
+mod history;
+mod nodes;
+mod screen;
+mod status;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+pub use findings::{print_findings, write_findings_csv};
+
+use self::{client::Common, screen::Screen};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show the cluster's health on one screen
+    ///
+    /// Exits 0 if all is well, 1 on a warning or worse or while something awaits approval, and 2 if
+    /// the aggregator cannot be asked.
+    #[command(after_help = "Examples:\n  topofleet status\n  topofleet status --json | jq .agents")]
+    Status(Common),
+
+    /// List nodes, or fold them into a hostlist
+    #[command(after_help = "Examples:\n  topofleet nodes --health warning\n  \
+        pdsh -w \"$(topofleet nodes --agent never-seen --hostlist)\" systemctl start topofleet-agent\n  \
+        scontrol update state=drain reason=leaf nodename=\"$(topofleet nodes --switch LEAF-03 --hostlist)\"")]
+    Nodes(nodes::List),
+
+    /// Show one node's GPUs, cables and place, and the evidence for each
+    #[command(after_help = "Example:\n  topofleet node gb003-07")]
+    Node(nodes::One),
+
+    /// List what is wrong, and what to do about it
+    #[command(after_help = "Examples:\n  topofleet findings --severity warning\n  \
+        topofleet findings --nodes 'gb003-[01-18]'\n  topofleet findings --csv > work-order.csv")]
+    Findings(findings::List),
+
+    /// Show what changed, when and why
+    #[command(after_help = "Examples:\n  topofleet history\n  topofleet history --node gb003-07")]
+    History(history::List),
+
+    /// Compare two topologies by their grouping, whatever their names
+    ///
+    /// Each side is a revision's number, `published`, `pending` (what approve and resume would
+    /// publish), or a file: an ibnetdiscover dump, a topology.conf or topology.yaml, or an export.
+    /// With no side, it shows what is pending, or else the latest change.
+    #[command(after_help = "Examples:\n  topofleet diff\n  topofleet diff 12 15\n  \
+        topofleet diff /etc/slurm/topology.conf\n  topofleet diff monday.txt tuesday.txt")]
+    Diff(diff::Compare),
+
+    /// Show how many nodes each --segment size can use, from the healthy trays of each domain
+    #[command(after_help = "Example:\n  topofleet capacity")]
+    Capacity(Common),
+
+    /// Save the evidence, so that `render --evidence` gives the same output anywhere
+    #[command(after_help = "Example:\n  topofleet export > evidence.json\n  \
+        topofleet render --evidence evidence.json --format block")]
+    Export(change::Export),
+
+    /// Ask every source and agent to look again now
+    #[command(after_help = "Example:\n  topofleet rescan")]
+    Rescan(Common),
+
+    /// Publish a change that awaits approval
+    #[command(after_help = "Example:\n  topofleet diff\n  topofleet approve")]
+    Approve(Common),
+
+    /// Drop what is remembered of nodes that are gone for good
+    #[command(after_help = "Example:\n  topofleet forget 'gb009-[01-18]'")]
+    Forget(change::Forget),
+
+    /// Order the blocks afresh, closing the gaps that removed racks left
+    #[command(after_help = "Example:\n  topofleet freeze && topofleet repack && topofleet diff")]
+    Repack(Common),
+
+    /// Give schedulers no changes until `resume`; findings stay current
+    #[command(after_help = "Example:\n  topofleet freeze --reason 'recabling pod 2'")]
+    Freeze(change::Freeze),
+
+    /// End a freeze, and publish what changed meanwhile
+    #[command(after_help = "Example:\n  topofleet diff\n  topofleet resume")]
+    Resume(Common),
+
+    /// Publish an earlier topology again, and freeze
+    #[command(after_help = "Examples:\n  topofleet rollback\n  topofleet rollback 12")]
+    Rollback(change::Rollback),
+
+    /// Keep a known finding out of status, findings and alerts for a while
+    #[command(after_help = "Examples:\n  \
+        topofleet silence 3fa94c01d2 --for 3days --reason 'cable ordered, ticket 4711'\n  \
+        topofleet silence --nodes 'gb003-[01-18]' --for 8h --reason 'rack maintenance'")]
+    Silence(change::Silence),
+
+    /// List the silences
+    #[command(after_help = "Example:\n  topofleet silences")]
+    Silences(Common),
+
+    /// End a silence early
+    #[command(after_help = "Example:\n  topofleet unsilence 3")]
+    Unsilence(change::Unsilence),
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Status(common) => return status::run(&common),
+            Self::Diff(compare) => return compare.run(),
+            Self::Nodes(list) => list.run(),
+            Self::Node(one) => one.run(),
+            Self::Findings(list) => list.run(),
+            Self::History(list) => list.run(),
+            Self::Capacity(common) => nodes::capacity(&common),
+            Self::Export(export) => export.run(),
+            Self::Rescan(common) => change::rescan(&common),
+            Self::Approve(common) => change::approve(&common),
+            Self::Forget(forget) => forget.run(),
+            Self::Repack(common) => change::repack(&common),
+            Self::Freeze(freeze) => freeze.run(),
+            Self::Resume(common) => change::resume(&common),
+            Self::Rollback(rollback) => rollback.run(),
+            Self::Silence(silence) => silence.run(),
+            Self::Silences(common) => findings::silences(&common),
+            Self::Unsilence(unsilence) => unsilence.run(),
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Common {
+    /// Prints a result as JSON if that was asked for, and otherwise as `describe` words it.
+    fn print<T: serde::Serialize>(
+        &self,
+        result: &T,
+        describe: impl FnOnce(&mut Screen, &T),
+    ) -> Result<()> {
+        let mut screen = Screen::new();
+        if self.json {
+            screen.json(result)?;
+        } else {
+            describe(&mut screen, result);
+        }
+        Ok(screen.print()?)
+    }
+}

@@ -1,0 +1,224 @@
+//! Finds the aggregator and the credential, and asks.
+
+use std::{
+    cell::RefCell,
+    io,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use rustls::pki_types::CertificateDer;
+use serde::{Serialize, de::DeserializeOwned};
+use topofleet_common::{
+    service::Secret,
+    wire::tls::{general_provider, read_pem},
+};
+
+use super::screen::spinner;
+use crate::{
+    api::{
+        credential::{ADMIN_TOKEN, AdminToken, TOKEN_FILE_HEADER, reachable},
+        model,
+    },
+    config,
+};
+
+const CONNECTING: Duration = Duration::from_secs(10);
+/// Long enough for an export of the largest cluster from a busy head node.
+const ANSWERING: Duration = Duration::from_secs(110);
+
+/// What every one of these commands takes.
+#[derive(Debug, clap::Args)]
+pub struct Common {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// The aggregator [default: the one on this machine]
+    #[arg(long, value_name = "URL", env = "TOPOFLEET_SERVER", help_heading = "Connection")]
+    pub server: Option<String>,
+    /// The state folder of an aggregator on this machine, where its address and token are
+    #[arg(long, value_name = "DIR", help_heading = "Connection")]
+    pub state_dir: Option<PathBuf>,
+    /// The configuration that names that folder
+    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    pub config: Option<PathBuf>,
+    /// A token to send, for an aggregator on another machine
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "TOPOFLEET_HTTP_TOKEN_FILE",
+        help_heading = "Connection"
+    )]
+    token_file: Option<PathBuf>,
+    /// Trust only these certificate authorities for https://
+    #[arg(long, value_name = "FILE", env = "TOPOFLEET_HTTP_CA_FILE", help_heading = "Connection")]
+    ca_file: Option<PathBuf>,
+}
+
+pub struct Client {
+    runtime: tokio::runtime::Runtime,
+    http: reqwest::Client,
+    /// Ends in `/`.
+    server: RefCell<Url>,
+    token: RefCell<Option<Secret>>,
+    /// Whether the token was given, and is not to be looked for.
+    token_given: bool,
+}
+
+impl Common {
+    pub fn connect(&self) -> Result<Client> {
+        // The default configuration need not be readable to someone who only looks.
+        let config = match config::Config::load(self.config.as_deref()) {
+            Err(error) if self.config.is_some() => return Err(error),
+            config => config.unwrap_or_default(),
+        };
+        let token_file = self.state_dir.as_ref().unwrap_or(&config.state_dir).join(ADMIN_TOKEN);
+        let server = match (&self.server, AdminToken::read(&token_file)) {
+            (Some(server), _) => parse_server(server)?,
+            (None, Ok(token)) => plain_url(token.address)?,
+            // Another aggregator may well listen on the default address.
+            (None, Err(error)) if self.state_dir.is_some() => bail!(
+                "reading {}: {error}; is an aggregator serving from there? --server names another",
+                token_file.display()
+            ),
+            (None, Err(_)) => plain_url(reachable(config.http.listen))?,
+        };
+        let client = Client {
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+            http: http_client(&server, self.ca_file.as_deref())?,
+            server: server.into(),
+            token: self.token_file.as_deref().map(Secret::read).transpose()?.into(),
+            token_given: self.token_file.is_some(),
+        };
+        if !client.token_given {
+            // If this fails and a token turns out to be needed, the server says where it is.
+            let _ = client.adopt_token(&token_file);
+        }
+        Ok(client)
+    }
+}
+
+fn plain_url(address: SocketAddr) -> Result<Url> {
+    Ok(format!("http://{address}/").parse()?)
+}
+
+fn parse_server(text: &str) -> Result<Url> {
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    let url = Url::parse(&format!("{scheme}{}/", text.trim_end_matches('/'))).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
+        .with_context(|| format!("--server {text} is not a URL such as http://127.0.0.1:7421"))
+}
+
+fn http_client(server: &Url, ca_file: Option<&Path>) -> Result<reqwest::Client> {
+    let _ = general_provider().install_default();
+    // A proxy or a redirect would be shown the token.
+    let mut builder = (reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none()))
+        .connect_timeout(CONNECTING)
+        .timeout(ANSWERING);
+    if let Some(path) = ca_file {
+        let roots = read_pem::<CertificateDer<'_>>(path, "certificate")?;
+        let roots: Vec<_> = roots.iter().flat_map(|root| Certificate::from_der(root)).collect();
+        builder = builder.tls_certs_only(roots);
+    } else if server.scheme() == "http" {
+        // Spares reading the system's roots, which a container may not even have.
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().context("setting up HTTPS; --ca-file names the authority to trust")
+}
+
+impl Client {
+    pub fn get<T: DeserializeOwned>(&self, route: &str, query: &impl Serialize) -> Result<T> {
+        self.decode(&self.fetch(Method::GET, route, |request| request.query(query))?)
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        self.decode(&self.fetch(Method::POST, route, |request| request.json(body))?)
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
+        serde_json::from_slice(body).map_err(|error| {
+            let server = self.server.borrow();
+            anyhow!("{server} does not answer as this release of topofleet does: {error}")
+        })
+    }
+
+    /// The body of a route under `/api/v1/`.
+    pub fn fetch(
+        &self,
+        method: Method,
+        route: &str,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Vec<u8>> {
+        let _progress = spinner("waiting for the aggregator");
+        let send = || {
+            let url = format!("{}api/v1/{route}", self.server.borrow());
+            let mut request = complete(self.http.request(method.clone(), url));
+            if let Some(token) = &*self.token.borrow() {
+                request = request.bearer_auth(token.expose());
+            }
+            self.runtime.block_on(async { request.send().await }).map_err(|e| self.unreachable(e))
+        };
+        let mut reply = send()?;
+        if reply.status() == StatusCode::UNAUTHORIZED && !self.token_given {
+            self.follow_hint(&reply)?;
+            reply = send()?;
+        }
+        let status = reply.status();
+        let body = self.runtime.block_on(reply.bytes()).map_err(|error| self.unreachable(error))?;
+        if status.is_success() {
+            return Ok(body.into());
+        }
+        match serde_json::from_slice(&body) {
+            Ok(model::Error { error }) => bail!(error),
+            Err(_) => {
+                bail!("{} answers {status}; is it topofleet's HTTP port?", self.server.borrow())
+            }
+        }
+    }
+
+    fn follow_hint(&self, refusal: &Response) -> Result<()> {
+        let hint = refusal.headers().get(TOKEN_FILE_HEADER);
+        let hint = hint.and_then(|path| str::from_utf8(path.as_bytes()).ok()).map(Path::new);
+        let Some(path) = hint.filter(|path| path.ends_with(ADMIN_TOKEN)) else {
+            bail!("{} needs a token; give it with --token-file", self.server.borrow());
+        };
+        self.adopt_token(path).map_err(|error| {
+            anyhow!(
+                "this needs the token in {}: {error}; use sudo on the head node, or --token-file",
+                path.display()
+            )
+        })
+    }
+
+    /// Takes a token only for the address that it was made for.
+    fn adopt_token(&self, path: &Path) -> io::Result<()> {
+        let AdminToken { secret, address } = AdminToken::read(path)?;
+        let mut server = self.server.borrow_mut();
+        let host = server.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let same_host = host.parse::<IpAddr>().is_ok_and(|ip| ip == address.ip())
+            || (host == "localhost" && server.scheme() == "http" && address.ip().is_loopback());
+        if !same_host || server.port_or_known_default() != Some(address.port()) {
+            return Err(io::Error::other(format!("it is for --server http://{address}")));
+        }
+        // `localhost` is two addresses, and someone else may hold the other.
+        let _ = server.set_ip_host(address.ip());
+        self.token.replace(Some(secret));
+        Ok(())
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+        let timed_out = error.is_timeout();
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        let advice = if cause.contains("certificate") {
+            "--ca-file names the authority to trust"
+        } else if timed_out {
+            "it may be stuck or firewalled; see `journalctl -u topofleet`"
+        } else {
+            "is `topofleet serve` running there? --server names another address"
+        };
+        anyhow!("asking {}: {cause}; {advice}", self.server.borrow())
+    }
+}

@@ -1,0 +1,189 @@
+//! Findings for a terminal and for a spreadsheet, and the list of silences.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use topofleet_common::service::printable;
+use topofleet_topology::diff::counted;
+
+use super::{
+    client::Common,
+    screen::{BOLD, FAINT, PLAIN, Screen, brief, is_long, now, or_dash, print_bytes, span, style},
+};
+use crate::api::model::{Finding, FindingFilter, Findings, Health, Silences};
+
+/// Of one kind in a plain listing, so that a thousand silent agents do not bury one bad cable.
+const MOST_OF_A_KIND: usize = 10;
+
+#[derive(Debug, clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    filter: FindingFilter,
+    /// Print CSV, for a work order
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Show every finding, not just the first ten of each kind
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl List {
+    pub fn run(self) -> Result<()> {
+        let found: Findings = self.common.connect()?.get("findings", &self.filter)?;
+        if self.csv {
+            let mut sheet = Vec::new();
+            write_csv(&found.findings, &mut sheet)?;
+            return Ok(print_bytes(&sheet)?);
+        }
+        let whole = self.all || self.filter.kind.is_some() || self.filter.limit.is_some();
+        self.common.print(&found, |screen, Findings { total, findings }| {
+            let alike = |a: &Finding, b: &Finding| (&a.kind, a.severity) == (&b.kind, b.severity);
+            for run in findings.chunk_by(alike) {
+                let shown = if whole { run.len() } else { run.len().min(MOST_OF_A_KIND) };
+                run[..shown].iter().for_each(|finding| describe(screen, finding));
+                if let Some(Finding { kind, .. }) = run.get(shown) {
+                    let more = run.len() - shown;
+                    screen
+                        .line(FAINT, format!("and {more} more: topofleet findings --kind {kind}"));
+                    screen.gap();
+                }
+            }
+            tally(screen, findings);
+            if *total > findings.len() {
+                screen.line(FAINT, format!("--limit leaves out {}", total - findings.len()));
+            }
+        })
+    }
+}
+
+/// Prints findings on standard output as `topofleet findings` does, and a count.
+pub fn print_findings(findings: &[topofleet_topology::Finding]) -> io::Result<()> {
+    let (mut screen, findings) = (Screen::new(), offline(findings));
+    findings.iter().for_each(|finding| describe(&mut screen, finding));
+    tally(&mut screen, &findings);
+    screen.print()
+}
+
+pub fn write_findings_csv(
+    findings: &[topofleet_topology::Finding],
+    out: impl Write,
+) -> io::Result<()> {
+    write_csv(&offline(findings), out)
+}
+
+/// An id is only of use with an aggregator.
+fn offline(findings: &[topofleet_topology::Finding]) -> Vec<Finding> {
+    findings.iter().map(|finding| Finding { id: String::new(), ..finding.into() }).collect()
+}
+
+pub(super) fn describe(screen: &mut Screen, finding: &Finding) {
+    let Finding { id, kind, severity, hostlist, .. } = finding;
+    let tone = if finding.silence.is_some() { FAINT } else { style(*severity) };
+    let age = finding.since.map(|since| format!(", for {}", span(now().since(since))));
+    let note = if id.is_empty() { String::new() } else { format!("  id {id}") };
+    screen.put(tone, severity.name()).put(BOLD, format!(" {kind}"));
+    screen.line(FAINT, note + &age.unwrap_or_default());
+    screen.line(PLAIN, format!("  {}", finding.message));
+    let mut detail = |label, text: &str| {
+        if !text.is_empty() {
+            screen.put(FAINT, format!("  {label:<9} ")).line(PLAIN, text);
+        }
+    };
+    if is_long(hostlist) && !id.is_empty() {
+        detail("nodes:", &brief(hostlist));
+        detail("", &format!("all {}: topofleet nodes --finding {id}", finding.nodes.len()));
+    } else {
+        detail("nodes:", hostlist);
+    }
+    detail("switches:", &brief(&finding.switches.join(", ")));
+    detail("remedy:", &finding.remedy);
+    if let Some(silence) = &finding.silence {
+        let (id, until, reason) = (silence.id, silence.expires_at, &silence.reason);
+        detail("silenced:", &format!("{reason} (silence {id}, until {until})"));
+    }
+    screen.gap();
+}
+
+fn tally(screen: &mut Screen, findings: &[Finding]) {
+    let parts = [Health::Critical, Health::Warning, Health::Info].map(|severity| {
+        let count = findings.iter().filter(|finding| finding.severity == severity).count();
+        format!("{count} {}", severity.name())
+    });
+    match findings.len() {
+        0 => screen.line(style(Health::Ok), "No findings."),
+        all => screen.line(BOLD, format!("{}: {}", counted(all, "finding"), parts.join(", "))),
+    }
+}
+
+fn write_csv(findings: &[Finding], out: impl Write) -> io::Result<()> {
+    // Quoting everything keeps a cell whole where a spreadsheet splits on semicolons as well.
+    let mut sheet = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(out);
+    sheet.write_record([
+        "severity", "kind", "nodes", "switches", "message", "remedy", "since", "id",
+    ])?;
+    for finding in findings {
+        let Finding { id, kind, hostlist, message, remedy, .. } = finding;
+        let since = finding.since.map(|since| since.to_string()).unwrap_or_default();
+        let switches = finding.switches.join(", ");
+        let row = [finding.severity.name(), kind, hostlist, &switches, message, remedy, &since, id];
+        sheet.write_record(row.map(cell))?;
+    }
+    sheet.flush()
+}
+
+/// Puts an apostrophe before anything that a spreadsheet would run as a formula. One that splits on
+/// semicolons alone ignores our quotes and starts a cell after each, so those places count too.
+fn cell(text: &str) -> String {
+    let parts: Vec<_> = printable(text)
+        .split(';')
+        .map(|part| {
+            let start =
+                part.trim_start_matches(|first: char| first.is_whitespace() || first == '"');
+            let formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+            format!("{}{part}", if formula { "'" } else { "" })
+        })
+        .collect();
+    parts.join(";")
+}
+
+pub fn silences(common: &Common) -> Result<()> {
+    let listed: Silences = common.connect()?.get("silences", &())?;
+    common.print(&listed, |screen, Silences { silences }| {
+        if silences.is_empty() {
+            return screen.line(PLAIN, "No silences.");
+        }
+        let given = |text: String| or_dash(Some(brief(&text)).filter(|text| !text.is_empty()));
+        let rows = silences.iter().map(|silence| {
+            let row = [
+                silence.id.to_string(),
+                or_dash(silence.kind.as_ref()),
+                given(silence.nodes.clone()),
+                given(silence.switches.join(",")),
+                silence.expires_at.to_string(),
+                silence.reason.clone(),
+            ];
+            (PLAIN, row)
+        });
+        screen.table(["ID", "KIND", "NODES", "SWITCHES", "UNTIL", "REASON"], rows);
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_starts_a_formula() {
+        for (text, safe) in [
+            ("=HYPERLINK(\"x\")", "'=HYPERLINK(\"x\")"),
+            (" +1", "' +1"),
+            ("\t@SUM(A1)", "\\t@SUM(A1)"),
+            ("MF0;-2+3;leaf", "MF0;'-2+3;leaf"),
+            ("n[1-2]: port 7 = down", "n[1-2]: port 7 = down"),
+        ] {
+            assert_eq!(cell(text), safe);
+        }
+    }
+}
