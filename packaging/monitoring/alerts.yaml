@@ -1,0 +1,87 @@
+# Prometheus alert rules for topofleet. They expect its scrape job to be called "topofleet".
+groups:
+  - name: topofleet
+    rules:
+      - alert: TopofleetDown
+        expr: up{job="topofleet"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: topofleet on {{ $labels.instance }} does not answer
+          description: Schedulers keep their last topology. Read `journalctl -u topofleet`.
+
+      - alert: TopofleetNotReady
+        expr: topofleet_ready == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: topofleet has published nothing, or cannot store changes
+          description: "`topofleet status` says why."
+
+      - alert: TopofleetCriticalFinding
+        expr: topofleet_findings{severity="critical"} > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.kind }}: {{ $value }} critical"
+          description: "`topofleet findings --kind {{ $labels.kind }}` names the place and the remedy."
+
+      # A reboot takes a node's links down for some minutes, and needs nobody.
+      - alert: TopofleetWarningFinding
+        expr: topofleet_findings{severity="warning"} > 0
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }}: {{ $value }} to look at"
+          description: "`topofleet findings --kind {{ $labels.kind }}` names the place and the remedy."
+
+      - alert: TopofleetManyAgentsSilent
+        expr: >-
+          topofleet_agents_silent / (topofleet_agents_silent + topofleet_agents_connected) > 0.1
+          and topofleet_agents_silent >= 4
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the agents are silent"
+          description: Changes on those nodes go unseen. `topofleet nodes --agent silent` lists them.
+
+      - alert: TopofleetEngineBehind
+        expr: topofleet_engine_applied_revision < ignoring (engine) group_left () topofleet_revision
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.engine }} has not applied the published topology"
+          description: "`topofleet status` shows its last result."
+
+      - alert: TopofleetAwaitingApproval
+        expr: topofleet_awaiting_approval == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A topology change awaits approval
+          description: "`topofleet diff` shows it, and `topofleet approve` publishes it."
+
+      - alert: TopofleetLeftFrozen
+        expr: topofleet_frozen == 1
+        for: 1d
+        labels:
+          severity: warning
+        annotations:
+          summary: topofleet has been frozen for a day
+          description: Schedulers get no changes until `topofleet resume`.
+
+      - alert: TopofleetTopologyUnsteady
+        expr: changes(topofleet_revision[1h]) > 12
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: The topology changed {{ $value }} times in an hour
+          description: "`topofleet history` says why. Sites that repartition NVLink for each job can drop this rule."
