@@ -49,7 +49,7 @@ pub struct Assembly<'a> {
 }
 
 impl Assembly<'_> {
-    pub fn topology(&self, settings: &Settings, remarks: &mut Vec<Finding>) -> Topology {
+    pub fn topology(&self) -> Topology {
         let hosts: Vec<_> =
             (0..self.records.len()).filter(|&host| self.survey.hosts[host].scheduled).collect();
         let mut placements = vec![Placement::default(); self.records.len()];
@@ -59,7 +59,7 @@ impl Assembly<'_> {
         let name = |host: usize| self.survey.hosts[host].name.clone();
         topology.nodes =
             hosts.iter().map(|&host| (name(host), std::mem::take(&mut placements[host]))).collect();
-        rename(&mut topology, settings, remarks);
+
         topology
     }
 
@@ -164,10 +164,15 @@ impl Assembly<'_> {
     }
 }
 
-/// A rename that would clash is left out, and reported.
-fn rename(topology: &mut Topology, settings: &Settings, remarks: &mut Vec<Finding>) {
+/// Returns the renames made. One that would clash is left out, and reported.
+pub fn rename(
+    topology: &mut Topology,
+    settings: &Settings,
+    remarks: &mut Vec<Finding>,
+) -> BTreeMap<SmolStr, SmolStr> {
+    let mut made = BTreeMap::new();
     if settings.rename.is_empty() {
-        return;
+        return made;
     }
     let taken = Names::new(topology.nodes.keys());
     let groups: Vec<_> = topology.groups.iter_mut().map(|group| &mut group.name).collect();
@@ -179,7 +184,8 @@ fn rename(topology: &mut Topology, settings: &Settings, remarks: &mut Vec<Findin
         for name in names.into_iter().filter(|name| **name != UNPLACED) {
             let Some(new) = settings.rename.get(name) else { continue };
             if new.0.eq_ignore_ascii_case(name) || taken.take(&new.0) {
-                unused.remove(&std::mem::replace(name, new.0.clone()));
+                unused.remove(name);
+                made.insert(std::mem::replace(name, new.0.clone()), new.0.clone());
             } else {
                 unused.insert(name.clone(), Some(&new.0));
             }
@@ -193,4 +199,5 @@ fn rename(topology: &mut Topology, settings: &Settings, remarks: &mut Vec<Findin
             None => format!("topology.rename names {old:?}, which is no group or block"),
         })
     }));
+    made
 }

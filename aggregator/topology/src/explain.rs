@@ -26,6 +26,14 @@ pub struct NodeDetail {
     pub ports: Vec<PortDetail>,
 }
 
+/// What a list of all nodes needs, without the cost of [`Plan::node`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeState {
+    pub name: NodeName,
+    pub agent: Option<NodeName>,
+    pub healthy_tray: bool,
+}
+
 /// A port that has a live cable, or that an agent reports.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PortDetail {
@@ -60,17 +68,24 @@ impl Plan {
         let host = survey.host(&name.parse().ok()?).filter(|&host| survey.hosts[host].scheduled)?;
         let answer = answers.of_host[host].as_ref();
         let giver = |source: Option<usize>| source.map_or("agent", |at| &survey.sources[at].0);
-        let nvlink = survey.live_report(host).and_then(|report| report.nvlink.as_ref());
+
         Some(NodeDetail {
             name: survey.hosts[host].name.clone(),
             agent: survey.agent(host).map(|agent| agent.report.node.clone()),
             reason: self.working.reason(host),
             absent_since: records[host].absent_since,
             domain_answer: answer.map(|said| (said.answer.clone(), giver(said.source).into())),
-            healthy_tray: answer.is_some_and(|said| said.domain().is_some())
-                && records[host].absent_since.is_none()
-                && nvlink.is_none_or(|nvlink| nvlink.faults().is_empty()),
+            healthy_tray: self.working.healthy_tray(host),
             ports: self.working.ports(host),
+        })
+    }
+
+    pub fn node_states(&self) -> impl Iterator<Item = NodeState> {
+        let survey = &self.working.survey;
+        (0..survey.hosts.len()).filter(|&host| survey.hosts[host].scheduled).map(|host| NodeState {
+            name: survey.hosts[host].name.clone(),
+            agent: survey.agent(host).map(|agent| agent.report.node.clone()),
+            healthy_tray: self.working.healthy_tray(host),
         })
     }
 
@@ -90,6 +105,13 @@ impl Plan {
 }
 
 impl Working {
+    fn healthy_tray(&self, host: usize) -> bool {
+        let nvlink = self.survey.live_report(host).and_then(|report| report.nvlink.as_ref());
+        self.answers.of_host[host].as_ref().is_some_and(|said| said.domain().is_some())
+            && self.records[host].absent_since.is_none()
+            && nvlink.is_none_or(|nvlink| nvlink.faults().is_empty())
+    }
+
     fn reason(&self, host: usize) -> String {
         let Some(place) = self.places[host] else {
             return "no cable of it has been seen on a compute fabric".into();

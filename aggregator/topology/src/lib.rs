@@ -26,7 +26,7 @@ mod topology;
 mod tree;
 
 pub use evidence::{Agent, Evidence, ScheduledNode, Source, SourceData, Tray, TrayKey};
-pub use explain::{FabricSummary, NodeDetail, PortDetail};
+pub use explain::{FabricSummary, NodeDetail, NodeState, PortDetail};
 pub use finding::{Finding, Kind, Severity};
 pub use ledger::{Layout, Ledger, NodeRecord};
 pub use plan::{Hold, Plan};

@@ -1,16 +1,16 @@
 //! The one step from evidence to a topology.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use topofleet_common::{NodeName, Timestamp};
+use topofleet_common::{NodeName, SmolStr, Timestamp};
 
 use crate::{
-    Evidence, Finding, Layout, Ledger, NodeRecord, Settings, Topology,
-    assemble::{Assembly, pin},
+    Evidence, Finding, Layout, Ledger, NodeRecord, Placement, Settings, Topology,
+    assemble::{Assembly, pin, rename},
     blocks::{Answers, Blocks},
     clock::Clock,
-    findings::DISPUTE_GRACE,
+    findings::{DISPUTE_GRACE, SILENCE_GRACE},
     ledger::GroupId,
     presence,
     survey::Survey,
@@ -63,6 +63,8 @@ pub(crate) struct Working {
     /// Unlike the records' groups, these have the pins applied.
     pub places: Vec<Option<GroupId>>,
     pub answers: Answers,
+    /// The renames that took effect.
+    pub renamed: BTreeMap<SmolStr, SmolStr>,
     pub remarks: Vec<Finding>,
 }
 
@@ -71,7 +73,8 @@ impl Plan {
         let clock = Clock::new(now, settings.retention);
         let (mut survey, mut records) = Survey::new(&evidence, settings, ledger);
         for (host, record) in records.iter_mut().enumerate() {
-            let remembered = presence::update(record, host, &survey, &clock);
+            let remembered =
+                presence::update(record, host, &survey, &clock, evidence.scheduled.is_some());
             survey.hosts[host].scheduled &= remembered || evidence.scheduled.is_some();
         }
         let (mut layout, held) = grow_tree(&survey, &ledger.layout.sound(), &mut records, &clock);
@@ -90,10 +93,16 @@ impl Plan {
         let changes = blocks.update(&clock);
         let assembly =
             Assembly { survey: &survey, layout: &layout, records: &records, places: &places };
-        let topology = assembly.topology(settings, &mut remarks);
+        let mut topology = assembly.topology();
+        let renamed = rename(&mut topology, settings, &mut remarks);
 
         let scheduled = topology.nodes.len();
-        let located = topology.nodes.values().filter(|place| topology.is_placed(place)).count();
+        // A site that has no view of its fabric is scheduled by NVLink domain alone.
+        let no_fabric =
+            survey.switches.is_empty() && survey.sources.iter().all(|s| s.1.error.is_none());
+        let is_located =
+            |place: &&Placement| topology.is_placed(place) || (no_fabric && place.domain.is_some());
+        let located = topology.nodes.values().filter(is_located).count();
         let names =
             |hosts: &[usize]| hosts.iter().map(|&host| survey.hosts[host].name.clone()).collect();
         let too_early = settings.hold_first_publication
@@ -117,7 +126,7 @@ impl Plan {
         for agent in survey.disputes.iter().filter_map(|[link, _]| survey.reporter(link)) {
             clock.over(agent.ports_changed_at, DISPUTE_GRACE);
         }
-        let expired = |since| clock.retention_over(since);
+        let expired = |since| clock.over(since, SILENCE_GRACE) && clock.retention_over(since);
         let expired_agents =
             evidence.agents.iter().filter(|(_, agent)| agent.silent_since.is_some_and(expired));
         let agent_name = |&host: &usize| Some(survey.agent(host)?.report.node.clone());
@@ -129,7 +138,17 @@ impl Plan {
             left_domain: names(&changes.left_domain),
             expired_agents: expired_agents.map(|(name, _)| name.clone()).collect(),
             wake_at: clock.wake_at(),
-            working: Working { evidence, now, survey, layout, records, places, answers, remarks },
+            working: Working {
+                evidence,
+                now,
+                survey,
+                layout,
+                records,
+                places,
+                answers,
+                renamed,
+                remarks,
+            },
         }
     }
 

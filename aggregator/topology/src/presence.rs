@@ -8,9 +8,21 @@ use crate::{
 };
 
 /// Brings a record up to date with what is in sight. False once the node has been absent for the
-/// retention time, which leaves the record blank.
-pub fn update(record: &mut NodeRecord, host: usize, survey: &Survey, clock: &Clock) -> bool {
-    let in_sight = survey.links_of(host).next().is_some() || survey.live_report(host).is_some();
+/// retention time, which leaves the record blank. `listed`: a scheduler supplies the nodes.
+pub fn update(
+    record: &mut NodeRecord,
+    host: usize,
+    survey: &Survey,
+    clock: &Clock,
+    listed: bool,
+) -> bool {
+    // Nothing is missed of a node that only a list of domains has ever named.
+    let in_sight = survey.links_of(host).next().is_some()
+        || survey.live_report(host).is_some()
+        || (record.cables.is_empty()
+            && record.domain.is_some()
+            && survey.agent(host).is_none()
+            && listed);
     if in_sight && survey.hosts[host].scheduled {
         record.absent_since = None;
     } else if *record != NodeRecord::default() {

@@ -6,7 +6,7 @@ mod slots;
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-pub use answers::{Answer, Answers};
+pub use answers::Answers;
 use foldhash::{HashMap, HashSet};
 pub use slots::{Order, misaligned};
 use topofleet_common::{DomainAnswer, DomainId, SmolStr};

@@ -32,7 +32,8 @@ pub(super) fn data_ports(agent: &Agent) -> impl Iterator<Item = (u32, &RdmaPort)
 pub(super) fn guid_of(node: &NodeName, port: &RdmaPort) -> Option<Guid> {
     match port.link_layer {
         LinkLayer::Ethernet => Some(Guid::of_interface(node.as_str(), port.interface.as_ref()?)),
-        _ => port.port_guid.or(port.node_guid).filter(|guid| guid.0 != 0),
+        // No adapter has a derived GUID, so this cannot pose as another node's Ethernet port.
+        _ => port.port_guid.or(port.node_guid).filter(|guid| guid.0 != 0 && !guid.is_derived()),
     }
 }
 

@@ -36,7 +36,7 @@ pub struct Survey {
     /// By GUID, so that no index depends on the order of the input.
     pub switches: Vec<Switch>,
     switch_index: HashMap<Guid, usize>,
-    repeated_names: OnceLock<HashSet<SmolStr>>,
+
     port_names: BTreeMap<Port, SmolStr>,
     /// In no order. A switch's cables to itself are left out.
     pub trunks: Vec<Trunk>,
@@ -44,8 +44,8 @@ pub struct Survey {
     pub neighbours: Lists,
     /// In no order.
     pub links: Vec<Link>,
-    /// Cables that a source shows and whose port the agent says is down.
-    pub cut_links: Vec<Link>,
+    /// By host.
+    cut_links: Vec<Link>,
     /// By name.
     pub hosts: Vec<Host>,
     host_links: Lists,
@@ -54,6 +54,10 @@ pub struct Survey {
     pub ambiguities: Vec<Ambiguity>,
     /// An agent's word on a cable, and a source's different one.
     pub disputes: Vec<[Link; 2]>,
+    // Only findings need these.
+    repeated_names: OnceLock<HashSet<SmolStr>>,
+    switch_links: OnceLock<Lists>,
+    switch_trunks: OnceLock<Lists>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -192,6 +196,31 @@ impl Survey {
 
     pub fn compute_links(&self, host: usize) -> impl Iterator<Item = &Link> + Clone {
         self.links_of(host).filter(|link| link.compute)
+    }
+
+    /// In no order.
+    pub fn links_on(&self, switch: usize) -> impl Iterator<Item = &Link> + Clone {
+        let pairs = self.links.iter().map(|link| link.switch).zip(0..);
+        let lists = self.switch_links.get_or_init(|| Lists::new(self.switches.len(), pairs));
+        lists[switch].iter().map(|&link| &self.links[link])
+    }
+
+    /// The port, far switch and rate of each of a switch's trunks, in no order.
+    pub fn trunks_of(&self, switch: usize) -> impl Iterator<Item = (Port, usize, Rate)> {
+        let pairs =
+            self.trunks.iter().zip(0..).flat_map(|(trunk, at)| trunk.switches.map(|end| (end, at)));
+        let lists = self.switch_trunks.get_or_init(|| Lists::new(self.switches.len(), pairs));
+        lists[switch].iter().map(move |&at| {
+            let Trunk { switches, ports, rate } = self.trunks[at];
+            let near = usize::from(switches[1] == switch);
+            (ports[near], switches[1 - near], rate)
+        })
+    }
+
+    /// A host's cables that a source shows and whose port its agent says is down.
+    pub fn cut_links_of(&self, host: usize) -> impl Iterator<Item = &Link> {
+        let from = self.cut_links.partition_point(|link| link.host < Some(host));
+        self.cut_links[from..].iter().take_while(move |link| link.host == Some(host))
     }
 
     pub fn endpoint(&self, link: &Link) -> Option<&Endpoint> {

@@ -106,6 +106,7 @@ impl Survey {
         for link in &mut self.cut_links {
             link.host = link.claim.and_then(|claim| host_of_agent[claim.agent as usize]);
         }
+        self.cut_links.sort_by_key(|link| (link.host, link.guid));
         self.recall_owners(&records, &lists_its_ports);
 
         let owned = self.links.iter().enumerate().filter_map(|(at, link)| Some((link.host?, at)));

@@ -1,0 +1,243 @@
+//! Host cables that are dead or missing.
+
+use std::collections::BTreeMap;
+
+use topofleet_common::{
+    Guid, SmolStr,
+    cabling::Port,
+    report::{PortRole, PortState},
+};
+
+use super::{
+    Inspection, MISSING_LINK, MISSING_SWITCH, UNNAMED_HCA,
+    rails::Habit,
+    switches,
+    wording::{agree, count, hosts, list},
+};
+use crate::{
+    Finding, Severity,
+    collections::{commonest, count_of, grouped, tally},
+};
+
+pub(super) const REMEDY: &str = "Reseat both ends of the cable, and look at the port with `ibstat` \
+     on the node; then replace the cable or its transceiver. The node keeps its place meanwhile.";
+
+/// A cable that a node should have.
+struct Gap {
+    host: usize,
+    device: SmolStr,
+    switch: Option<Guid>,
+    port: Option<Port>,
+    /// It has been seen, so this is no guess from the node's peers.
+    certain: bool,
+}
+
+impl Inspection<'_> {
+    /// `lacking` holds the leaves that each cabled node has too few cables to.
+    pub(super) fn gaps(&mut self, habit: &Habit, mut lacking: BTreeMap<usize, Vec<usize>>) {
+        let mut gaps = Vec::new();
+        for host in self.members[&habit.group].clone() {
+            if self.working.records[host].absent_since.is_some() || self.namesakes.contains(&host) {
+                continue;
+            }
+            let mut own = self.known_gaps(host);
+            if let Some(leaves) = lacking.remove(&host) {
+                self.add_guessed_gaps(habit, host, leaves, &mut own);
+            }
+            own.retain(|gap| self.is_proven(habit, gap) && !self.is_merely_unnamed(habit, gap));
+            gaps.extend(own);
+        }
+        gaps.retain(|gap| gap.switch.is_none_or(|guid| !self.missing_switches.contains(&guid)));
+
+        let members = self.members[&habit.group].len();
+        for (guid, failed) in tally(gaps.iter().filter_map(|gap| gap.switch)) {
+            if failed > 2 && failed * 2 > members {
+                let lost: Vec<_> = gaps.extract_if(.., |gap| gap.switch == Some(guid)).collect();
+                self.report_dead_leaf(guid, &lost);
+            }
+        }
+        let usual_model = commonest(habit.cabled.iter().map(|&host| self.model(host)));
+        for (host, gaps) in grouped(gaps.into_iter().map(|gap| (gap.host, gap))) {
+            let odd_one = usual_model.as_ref().is_some_and(|(model, _)| *model != self.model(host));
+            self.report_gaps(habit, host, &gaps, odd_one);
+        }
+    }
+
+    /// The cables that the ledger remembers, and those that only the agent knows to be down.
+    fn known_gaps(&self, host: usize) -> Vec<Gap> {
+        let cables = &self.working.records[host].cables;
+        let dead = cables.iter().filter(|cable| cable.dead_since.is_some());
+        let dead = dead.map(|cable| (cable.device.clone(), cable.switch, cable.port));
+        let cut = self.survey.cut_links_of(host).filter(|link| {
+            self.homes[link.switch].is_some() && cables.iter().all(|cable| cable.guid != link.guid)
+        });
+        let cut = cut.map(|link| {
+            (self.survey.device(link), self.survey.switches[link.switch].guid, link.port)
+        });
+        let gap = |(device, switch, port)| Gap {
+            host,
+            device,
+            switch: Some(switch),
+            port: Some(port),
+            certain: true,
+        };
+        dead.chain(cut).map(gap).collect()
+    }
+
+    fn add_guessed_gaps(
+        &self,
+        habit: &Habit,
+        host: usize,
+        leaves: Vec<usize>,
+        gaps: &mut Vec<Gap>,
+    ) {
+        let survey = self.survey;
+        let links = survey.compute_links(host);
+        let short = habit.whole.saturating_sub(links.clone().count() + gaps.len());
+        let mut devices: Vec<_> = links.clone().map(|link| survey.device(link)).collect();
+        devices.extend(gaps.iter().map(|gap| gap.device.clone()));
+        let named_alike =
+            devices.iter().all(|own| habit.common_devices().any(|other| other.0 == own));
+        // A rail-optimised node has the same port number on each of its leaves.
+        let port = commonest(links.clone().map(|link| link.port))
+            .filter(|entry| entry.1 == links.clone().count());
+        let known: Vec<_> = gaps.iter().filter_map(|gap| survey.switch(gap.switch?)).collect();
+        let mut leaves = leaves.into_iter().filter(|leaf| !known.contains(leaf));
+        for _ in 0..short {
+            let leaf = leaves.next();
+            let unused = |device: &&SmolStr| named_alike && !devices.contains(device);
+            let device = match leaf {
+                Some(leaf) => habit.devices_on(leaf).find(unused),
+                None => habit.common_devices().map(|entry| entry.0).find(unused),
+            };
+            let device = device.cloned().unwrap_or_default();
+            devices.push(device.clone());
+            let free = |port: &Port| {
+                leaf.is_some_and(|leaf| {
+                    survey.links_on(leaf).all(|link| link.port != *port || link.unnamed)
+                })
+            };
+            let switch = leaf.map(|leaf| survey.switches[leaf].guid);
+            gaps.push(Gap {
+                host,
+                device,
+                switch,
+                port: port.map(|p| p.0).filter(free),
+                certain: false,
+            });
+        }
+    }
+
+    /// Only a complete source or the node's own agent can show that a cable is absent.
+    fn is_proven(&self, habit: &Habit, gap: &Gap) -> bool {
+        let surveyed = |switch: usize| self.survey.switches[switch].surveyed;
+        let listed = match gap.switch {
+            Some(guid) => self.survey.switch(guid).is_some_and(surveyed),
+            None => self.present(habit.group).all(surveyed),
+        };
+        let rdma = self.survey.live_report(gap.host).and_then(|report| report.rdma.as_ref());
+        listed
+            || rdma.is_some_and(|rdma| {
+                let data = rdma.ports.iter().filter(|port| port.role == PortRole::Data);
+                let up = data.filter(|port| port.state != PortState::Down);
+                let name = |port: &topofleet_common::report::RdmaPort| {
+                    crate::survey::device_name(&port.device, port.port)
+                };
+                match gap.device.is_empty() {
+                    true => up.count() < habit.whole,
+                    false => up.map(name).all(|device| device != gap.device),
+                }
+            })
+    }
+
+    /// The leaf has an adapter without a name just where this node's should be.
+    fn is_merely_unnamed(&mut self, habit: &Habit, gap: &Gap) -> bool {
+        let survey = self.survey;
+        let Some(leaf) = gap.switch.and_then(|guid| survey.switch(guid)) else { return false };
+        let unnamed = |leaf| survey.links_on(leaf).filter(|link| link.unnamed);
+        let spare = || {
+            let fewest = self.present(habit.group).map(|leaf| unnamed(leaf).count()).min();
+            let only = self.present(habit.group).count() == 1;
+            !gap.certain && unnamed(leaf).count() > fewest.filter(|_| !only).unwrap_or(0)
+        };
+        let there = match gap.port {
+            Some(port) => unnamed(leaf).any(|link| link.port == port),
+            None => spare(),
+        };
+        if there {
+            let label = survey.switch_label(leaf);
+            let message = format!(
+                "{}'s cable to {label} is probably the adapter there that names no host",
+                self.name(gap.host)
+            );
+            let finding =
+                Finding::new(UNNAMED_HCA, Severity::Info, message, super::identity::UNNAMED_REMEDY);
+            self.found.push(finding.with_nodes(self.names([gap.host])).with_switches([label]));
+        }
+        there
+    }
+
+    /// A switch's label, whether it is in sight or only remembered.
+    pub(super) fn label_of(&self, guid: Guid) -> String {
+        let remembered = || {
+            let mut switches =
+                self.working.layout.groups.values().flat_map(|group| &group.switches);
+            switches.find(|switch| switch.guid == guid).map(switches::remembered_label)
+        };
+        let label = self.survey.switch(guid).map(|switch| self.survey.switch_label(switch));
+        label.or_else(remembered).unwrap_or_else(|| guid.to_string())
+    }
+
+    fn report_dead_leaf(&mut self, guid: Guid, lost: &[Gap]) {
+        let (label, nodes) = (self.label_of(guid), self.names(lost.iter().map(|gap| gap.host)));
+        let message = format!(
+            "{label} has lost {}, to {}; the switch is the likely cause",
+            count(lost.len(), "cable"),
+            hosts(&nodes)
+        );
+        let finding = Finding::new(MISSING_SWITCH, Severity::Warning, message, switches::REMEDY);
+        self.found.push(finding.with_nodes(nodes).with_switches([label]));
+        self.missing_switches.insert(guid);
+    }
+
+    fn report_gaps(&mut self, habit: &Habit, host: usize, gaps: &[Gap], odd_one: bool) {
+        let survey = self.survey;
+        let describe = |gap: &Gap| {
+            let device = if gap.device.is_empty() { "one" } else { &gap.device };
+            let switch = gap.switch.map(|guid| format!(" to {}", self.label_of(guid)));
+            let guess = if gap.certain { "" } else { ", probably" };
+            let port = gap.port.map(|port| format!("{guess} port {}", survey.port_name(port)));
+            format!("{device}{}{}", switch.unwrap_or_default(), port.unwrap_or_default())
+        };
+        let live = survey.compute_links(host).count();
+        let certain = gaps.iter().all(|gap| gap.certain);
+        let peers = gaps.iter().filter_map(|gap| survey.switch(gap.switch?));
+        let why = match peers.map(|leaf| count_of(&habit.attendance, &leaf)).min() {
+            _ if certain => format!("{} there before", agree(gaps.len(), "it was", "they were")),
+            Some(peers) => format!(
+                "{} of its group {} there",
+                count(peers, "other node"),
+                agree(peers, "is", "are")
+            ),
+            None => format!("the other nodes of its group have {}", habit.whole),
+        };
+        let message = format!(
+            "{} has {live} of its {} cables and lacks {}: {why}",
+            self.name(host),
+            live + gaps.len(),
+            list(gaps.iter().map(describe)),
+        );
+        let severity = match live {
+            0 => Severity::Critical,
+            // A login or storage node among GPU nodes has fewer ports by design.
+            _ if odd_one && live * 2 <= habit.whole && gaps.iter().all(|gap| !gap.certain) => {
+                Severity::Info
+            }
+            _ => Severity::Warning,
+        };
+        let finding = Finding::new(MISSING_LINK, severity, message, REMEDY)
+            .with_nodes(self.names([host]))
+            .with_switches(gaps.iter().filter_map(|gap| Some(self.label_of(gap.switch?))));
+        self.found.push(finding);
+    }
+}
