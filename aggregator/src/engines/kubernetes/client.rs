@@ -1,6 +1,11 @@
 //! The few requests that the engines make, on one slim type for every kind of object.
 
-use std::{collections::BTreeMap, env, time::Duration};
+use std::{
+    collections::BTreeMap,
+    env,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use kube::{
@@ -140,8 +145,8 @@ impl From<kube::core::request::Error> for Failure {
 
 #[derive(Clone)]
 pub struct Client {
-    pub inner: kube::Client,
-    pub url: String,
+    /// The connection and its URL, which [`Self::reload`] replaces.
+    server: Arc<Mutex<(kube::Client, String)>>,
     /// For the Lease, and for engines that name no namespace of their own.
     pub namespace: String,
 }
@@ -180,11 +185,31 @@ impl Client {
         settings.default_retry = false;
         let url = settings.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = config.namespace.clone().unwrap_or(settings.default_namespace.clone());
-        Ok(Self { inner: settings.try_into()?, url, namespace })
+        Ok(Self { server: Arc::new(Mutex::new((settings.try_into()?, url))), namespace })
+    }
+
+    /// Reads the credentials again. If they cannot be read, the old ones stay.
+    pub async fn reload(&self, config: &Config) {
+        if let Ok(new) = Self::new(config).await {
+            *self.server() = new.server().clone();
+        }
+    }
+
+    fn server(&self) -> MutexGuard<'_, (kube::Client, String)> {
+        self.server.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn connection(&self) -> kube::Client {
+        self.server().0.clone()
+    }
+
+    pub fn url(&self) -> String {
+        self.server().1.clone()
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: HttpRequest) -> Result<T, Failure> {
-        let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.inner.request_text(request)).await;
+        let answer =
+            tokio::time::timeout(REQUEST_TIMEOUT, self.connection().request_text(request)).await;
         let text = answer.map_err(|_| Failure::unanswered("no answer in 30 s"))??;
         serde_json::from_str(&text).map_err(Failure::unanswered)
     }

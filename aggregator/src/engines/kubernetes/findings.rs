@@ -37,7 +37,7 @@ pub fn failed(client: &Client, verb: &str, resource: &Resource, failure: &Failur
     match failure.code {
         None | Some(401 | 502..=504) => warning(
             UNREACHABLE,
-            format!("cannot use the API server at {}: {message}", client.url),
+            format!("cannot use the API server at {}: {message}", client.url()),
             "Check the server and the credentials. What is published stays, and is put right \
              when the server answers again.",
         ),

@@ -159,7 +159,7 @@ impl Mirror {
             true => resource.request().watch_metadata(&params, version),
             false => resource.request().watch(&params, version),
         };
-        let mut lines = Box::pin(client.inner.request_stream(request?).await?).lines();
+        let mut lines = Box::pin(client.connection().request_stream(request?).await?).lines();
         if let Some(objects) = listed.take() {
             self.state.send_replace(State { objects, health: Some(Ok(resource.clone())) });
         }

@@ -31,7 +31,13 @@ use tokio::{
 use topofleet_common::service::Backoff;
 use topofleet_topology::Finding;
 
-use self::{client::Client, lease::Lease, mirror::Mirror, worker::Worker, write::RateLimit};
+use self::{
+    client::Client,
+    lease::{Lease, Standing},
+    mirror::Mirror,
+    worker::Worker,
+    write::RateLimit,
+};
 use super::{EngineLink, EngineStatus, Revision};
 
 /// The name of the source that `domain-source-label` makes.
@@ -87,6 +93,7 @@ pub async fn run(config: Config, link: EngineLink) {
 
     let mut tasks = JoinSet::new();
     tasks.spawn(cluster.nodes.clone().keep(cluster.client.clone()));
+    tasks.spawn(follow_credentials(cluster.clone()));
     tasks.spawn(nodes::report(cluster.clone(), link.clone()));
     let leased = !cluster.config.dry_run && engines.iter().any(|&(_, mode)| mode != Mode::DryRun);
     if leased {
@@ -127,6 +134,17 @@ async fn connect(config: &Config, link: &EngineLink) -> Client {
             }
         }
         sleep(backoff.next_delay()).await;
+    }
+}
+
+/// While the server is of no use, a mended or renewed kubeconfig is taken up with no restart.
+async fn follow_credentials(cluster: Arc<Cluster>) {
+    loop {
+        sleep(Duration::from_secs(5)).await;
+        let lease_fails = matches!(*cluster.lease.standing.borrow(), Standing::Failed(_));
+        if lease_fails || cluster.nodes.resource().is_err() {
+            cluster.client.reload(&cluster.config).await;
+        }
     }
 }
 

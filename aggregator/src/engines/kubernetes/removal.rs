@@ -8,7 +8,7 @@ use topofleet_topology::{Finding, Severity};
 
 use super::{Client, Cluster, Config, Mode, Worker, lease::Standing};
 
-/// A write can lose a race, or meet a busy server; three tries tell that from a refusal.
+/// A write can lose a race, or meet a busy server. The writer calls its third failure a refusal.
 const MAX_PASSES: usize = 5;
 
 /// Removes what each engine that is not off owns, and hands `done` a line for each write.
