@@ -1,0 +1,13 @@
+//! The Kubernetes engines against a real etcd, kube-apiserver and kube-scheduler. The tests share one
+//! server; each has its own Nodes, namespace and account, with just the roles that ship.
+#![cfg(test)]
+
+mod api;
+mod benchmark;
+mod controller;
+mod labels;
+mod manifests;
+mod relay;
+mod schedulers;
+mod site;
+mod slinky;

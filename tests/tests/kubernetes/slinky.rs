@@ -1,0 +1,129 @@
+//! Slinky's ConfigMap and annotations, with pods made as its operator would.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use topofleet_tests::{wait_for, wait_until};
+use topofleet_topology::slurm;
+
+use crate::{
+    api::{self, text},
+    site::{Site, wait_for_no_finding, wait_for_status},
+};
+
+const MAP: &str = "slurm-topology";
+
+fn add_slurmd(site: &Site, name: &str, node: usize, pool: &str) {
+    let pod = json!({
+        "metadata": {"name": format!("worker-{name}"), "labels": {"app.kubernetes.io/name": "slurmd", "pool": pool}},
+        "spec": {"nodeName": site.node(node), "hostname": name, "containers": [{"name": "slurmd", "image": "none"}]},
+    });
+    api::create(&site.within("pods"), &pod);
+}
+
+fn file(site: &Site, key: &str) -> Option<slurm::File> {
+    let map = api::get(&site.within("configmaps"), MAP)?;
+    Some(slurm::parse(map["data"][key].as_str()?).unwrap())
+}
+
+fn places(site: &Site, key: &str) -> BTreeMap<String, String> {
+    let units = file(site, key).unwrap_or_default().units();
+    units.into_iter().map(|(name, place)| (name.to_string(), place)).collect()
+}
+
+fn annotation(site: &Site, node: usize) -> String {
+    text(&site.metadata(node)["annotations"]["topology.slinky.slurm.net/spec"])
+}
+
+#[test]
+#[ignore = "needs an API server: tests/peers/kubernetes/run"]
+fn the_file_has_the_pods_names_and_agrees_with_the_annotations() {
+    let site = Site::new("pods", &["slinky"]);
+    let maps = site.within("configmaps");
+    api::create(&maps, &json!({"metadata": {"name": MAP}, "data": {"gres.conf": "theirs"}}));
+    for (name, node, pool) in [("a-0", 0, "a"), ("a-1", 1, "a"), ("b-0", 4, "b")] {
+        add_slurmd(&site, name, node, pool);
+    }
+    let mut aggregator = site.serve("labels.mode = 'off'\nslinky.mode = 'write'");
+    wait_for_status(&aggregator, "slinky: 3 slurmd pods");
+    let tree = places(&site, "topology.conf");
+    assert_eq!(Vec::from_iter(tree.keys()), ["a-0", "a-1", "b-0"]);
+    assert!(tree["a-0"] == tree["a-1"] && tree["a-0"] != tree["b-0"], "{tree:?}");
+    assert_eq!([annotation(&site, 0), annotation(&site, 4)], [&*tree["a-0"], &*tree["b-0"]]);
+
+    // A Node with no pod yet already names a leaf that the file has.
+    let waiting = annotation(&site, 8);
+    assert!(
+        file(&site, "topology.conf")
+            .unwrap()
+            .switches()
+            .iter()
+            .any(|it| waiting == format!("default:{}", it.name))
+    );
+    add_slurmd(&site, "b-1", 8, "b");
+    wait_for("the new pod", || places(&site, "topology.conf").get("b-1") == Some(&waiting));
+
+    aggregator.process.terminate();
+    let settings = "labels.mode = 'off'\nslinky = { mode = 'write', format = 'yaml', topologies = [\
+                    { name = 'ib', cluster-default = true }, \
+                    { name = 'nvl', plugin = 'block', pod-selector = { pool = 'a' } }] }";
+    let mut aggregator = site.serve(settings);
+    wait_for_status(&aggregator, "slinky: 4 slurmd pods");
+    let yaml = places(&site, "topology.yaml");
+    assert!(yaml["a-0"].contains(",nvl:") && !yaml["b-0"].contains("nvl:"), "{yaml:?}");
+    assert_eq!([annotation(&site, 0), annotation(&site, 4)], [&*yaml["a-0"], &*yaml["b-0"]]);
+    assert_eq!(file(&site, "topology.conf"), None);
+
+    aggregator.process.terminate();
+    site.remove(settings, &[]).success();
+    assert_eq!(api::get(&maps, MAP).unwrap()["data"], json!({"gres.conf": "theirs"}));
+    assert_eq!(annotation(&site, 0), "");
+}
+
+#[test]
+#[ignore = "needs an API server: tests/peers/kubernetes/run"]
+fn a_skeleton_keeps_a_block_that_nodes_lately_named() {
+    let mut site = Site::new("bones", &["slinky"]);
+    site.model.split_partition(0..1, 7);
+    site.write_inputs();
+    add_slurmd(&site, "a-0", 0, "a");
+    let aggregator = site.serve(
+        "labels.mode = 'off'\nslinky = { mode = 'write', format = 'block', contents = 'skeleton' }",
+    );
+    wait_for_status(&aggregator, "slinky: 1 slurmd pod");
+    let old = annotation(&site, 0);
+    assert!(old != annotation(&site, 1) && places(&site, "topology.conf").is_empty());
+
+    site.model.split_partition(0..1, topofleet_sim::model::DEFAULT_CLIQUE);
+    site.write_inputs();
+    wait_for("the tray to rejoin its rack", || annotation(&site, 0) == annotation(&site, 1));
+    add_slurmd(&site, "a-1", 1, "a");
+    wait_for_status(&aggregator, "slinky: 2 slurmd pods");
+    assert!(
+        file(&site, "topology.conf")
+            .unwrap()
+            .blocks()
+            .iter()
+            .any(|it| old == format!("default:{}", it.name))
+    );
+}
+
+#[test]
+#[ignore = "needs an API server: tests/peers/kubernetes/run"]
+fn a_file_that_would_not_fit_is_not_sent() {
+    let site = Site::new("size", &["slinky"]);
+    let maps = site.within("configmaps");
+    api::create(
+        &maps,
+        &json!({"metadata": {"name": MAP}, "data": {"big": "x".repeat((1 << 20) - 20)}}),
+    );
+    let aggregator = site.serve("labels.mode = 'off'\nslinky.mode = 'write'");
+    assert!(
+        text(&aggregator.wait_for_finding("kubernetes-withheld")["message"]).contains("1048576")
+    );
+    assert_eq!(site.writes(), 0);
+
+    api::patch(&maps, MAP, &json!({"data": {"big": null}}));
+    wait_until("the file", || file(&site, "topology.conf"));
+    wait_for_no_finding(&aggregator, "kubernetes-withheld");
+}
