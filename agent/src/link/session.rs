@@ -214,13 +214,17 @@ async fn answer(
     let frame = FrameReader::new(reader).next(SweepRequest::LIMIT).await?;
     match frame.tag {
         Ping::TAG => wire::send(&mut writer, &Ping).await?,
-        // A full queue already holds work that ends in a fresh report.
+        // A queue is only ever full of earlier probes, which will do for this one.
         Probe::TAG => drop(requests.try_send(Request::Probe)),
         SweepRequest::TAG => {
             let (reply, result) = oneshot::channel();
-            let _ = requests.try_send(Request::Sweep { request: frame.decode()?, reply });
+            let request = Request::Sweep { request: frame.decode()?, reply };
+            let swept = async {
+                let _ = requests.send(request).await;
+                result.await.unwrap_or_else(|_| Err("the agent declined".into()))
+            };
             let result: SweepReply = tokio::select! {
-                result = result => result.unwrap_or_else(|_| Err("the agent is busy".into())),
+                result = swept => result,
                 _ = writer.stopped() => return Ok(()),
             };
             let bytes = wire::encode(&result)

@@ -3,16 +3,17 @@
 use std::{fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use quinn::crypto::rustls::QuicServerConfig;
+use quinn::{Connection, crypto::rustls::QuicServerConfig};
 use rustls::{
     RootCertStore,
+    pki_types::UnixTime,
     server::{
         ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
         danger::ClientCertVerifier,
     },
     sign::CertifiedKey,
 };
-use topofleet_common::wire::{self, ALPN, Fingerprint, tls};
+use topofleet_common::wire::{self, ALPN, Fingerprint, Refusal, tls};
 
 use super::{Site, trust::Authority};
 
@@ -59,6 +60,21 @@ fn verifier(mut roots: RootCertStore, site: Option<&Site>) -> Result<Arc<dyn Cli
 
 fn site_key(site: &Site) -> Result<Arc<CertifiedKey>> {
     Ok(tls::read_certified_key(&site.certificate_file, &site.key_file)?.into())
+}
+
+/// Checks again the certificates of agents that connected before the site's files changed.
+pub fn recheck(site: &Site, agents: impl IntoIterator<Item = Connection>) -> Result<()> {
+    let verifier = verifier(RootCertStore::empty(), Some(site))?;
+    for connection in agents {
+        let chain = tls::peer_chain(&connection);
+        let valid = chain.split_first().is_some_and(|(leaf, issuers)| {
+            verifier.verify_client_cert(leaf, issuers, UnixTime::now()).is_ok()
+        });
+        if !valid {
+            Refusal::Certificate.close(&connection);
+        }
+    }
+    Ok(())
 }
 
 pub fn validate(site: &Site) -> Result<()> {

@@ -8,13 +8,16 @@ use std::{
 };
 
 use anyhow::Result;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::{
+    task::spawn_blocking,
+    time::{MissedTickBehavior, interval},
+};
 use topofleet_topology::{Finding, Kind, Severity};
 
 use super::{
     Shared,
     tls::{self, SiteFiles},
-    trust::{Store, damaged_path, now},
+    trust::{Credential, Store, damaged_path, now},
 };
 
 const TRUST_FAILED: Kind = Kind::new("trust-failed");
@@ -30,7 +33,7 @@ pub async fn with_store<T: Send + 'static>(
 ) -> Result<T> {
     let mut store = shared.store.clone().lock_owned().await;
     let shared = shared.clone();
-    tokio::task::spawn_blocking(move || work(&shared, &mut store)).await?
+    spawn_blocking(move || work(&shared, &mut store)).await?
 }
 
 /// Applies what the command line has changed, and disconnects whom it shuts out.
@@ -112,17 +115,21 @@ fn fault(message: String, remedy: &str) -> Finding {
 /// `None` if no file has changed.
 async fn reload_site(shared: &Arc<Shared>, files: &mut SiteFiles) -> Option<Result<()>> {
     let site = shared.config.site.clone()?;
-    let current = tokio::task::spawn_blocking(move || SiteFiles::of(&site)).await.ok()?;
+    let (current, site) = spawn_blocking(move || (SiteFiles::of(&site), site)).await.ok()?;
     if current == *files {
         return None;
     }
     *files = current;
     let shared = shared.clone();
     let reload = move || {
-        let config = tls::server_config(&shared.authority, shared.config.site.as_ref())?;
+        let config = tls::server_config(&shared.authority, Some(&site))?;
         shared.endpoint.set_server_config(Some(config));
         tracing::info!("reloaded the site's certificates");
-        Ok(())
+        let state = shared.state();
+        let theirs = state.agents.values().filter(|agent| agent.credential == Credential::Site);
+        let connections: Vec<_> = theirs.map(|agent| agent.connection.clone()).collect();
+        drop(state);
+        tls::recheck(&site, connections)
     };
-    tokio::task::spawn_blocking(reload).await.ok()
+    spawn_blocking(reload).await.ok()
 }

@@ -1,0 +1,141 @@
+//! Who gets a name or a GUID that two machines want, and how a node is shut out.
+
+use std::{fs, time::Duration};
+
+use topofleet_agent::link::Config;
+use topofleet_tests::{wait_for, write};
+
+use crate::rig::{Head, Node, block_on, name};
+
+#[test]
+fn a_diskless_node_enrols_again_at_each_boot() {
+    let head = Head::start();
+    let image = head.invite();
+    Node::join(&image, "n1", &[1, 2]).leave(&head);
+    // This one loses power, so its connection is still there when it comes back.
+    drop(Node::join(&image, "n1", &[1, 2]));
+    let _with_one_new_adapter = Node::join(&image, "n1", &[2, 3]);
+    head.wait_for_ports("n1", &[2, 3]);
+    assert!(head.fleet().is_connected(&name("n1")));
+}
+
+#[test]
+fn another_machine_is_refused_the_name_until_it_is_released() {
+    let head = Head::start();
+    let (image, disk) = (head.invite(), head.invite_with_disk("disk"));
+    Node::join(&disk, "n1", &[1]).leave(&head);
+    let replacement = Node::start(&image, "n1", &[2]);
+    replacement.wait_for_status("bound to another machine");
+    let finding = head.wait_for_finding("agent-refused");
+    assert!(finding.nodes == [name("n1")] && finding.remedy.contains("trust release"));
+
+    head.store().release(&[name("n1")]).unwrap();
+    head.wait_for_ports("n1", &[2]);
+    wait_for("the finding to clear", || head.finding("agent-refused").is_none());
+    let old = Node::start(&Config { token_file: None, ..disk }, "n1", &[1]);
+    old.wait_for_status("released or enrolled again");
+}
+
+#[test]
+fn a_replacement_gets_in_by_itself_once_the_holder_is_silent() {
+    let head = Head::with(|config, _| config.replace_after = Duration::from_millis(200));
+    let image = head.invite();
+    let holder = Node::join(&image, "n1", &[1]);
+    let replacement = Node::start(&image, "n1", &[2]);
+    replacement.wait_for_status("bound to another machine");
+    holder.leave(&head);
+    head.wait_for_ports("n1", &[2]);
+}
+
+#[test]
+fn a_live_agent_is_displaced_neither_by_its_guids_nor_by_its_key() {
+    let head = Head::start();
+    let disk = head.invite_with_disk("disk");
+    let _holder = Node::join(&disk, "n1", &[1]);
+    Node::start(&head.invite(), "n1", &[1])
+        .wait_for_status("a running agent already has this name");
+    Node::start(&disk, "n1", &[2]).wait_for_status("a running agent already has this name");
+    assert_eq!(head.visits("n1"), "+");
+    head.wait_for_ports("n1", &[1]);
+}
+
+#[test]
+fn a_certificate_speaks_for_one_name() {
+    let head = Head::start();
+    let disk = head.invite_with_disk("disk");
+    Node::join(&disk, "n1", &[1]).leave(&head);
+    let renamed = Node::start(&Config { token_file: None, ..disk }, "n2", &[1]);
+    renamed.wait_for_status("the certificate is for another name");
+    assert_eq!(head.visits("n2"), "");
+}
+
+#[test]
+fn a_second_claim_on_a_guid_is_a_finding_and_changes_nothing() {
+    let mut head = Head::start();
+    let image = head.invite();
+    let holder = Node::join(&image, "n1", &[1, 2]);
+    wait_for("the binding to be stored", || !head.store().bindings().unwrap().is_empty());
+    holder.leave(&head);
+    head.restart();
+
+    let _claimant = Node::join(&image, "n2", &[2, 3]);
+    head.wait_for_ports("n2", &[3]);
+    let finding = head.wait_for_finding("guid-conflict");
+    assert_eq!(finding.nodes, [name("n1"), name("n2")]);
+    assert!(finding.message.contains("0x0000000000000002"), "{}", finding.message);
+
+    let _without_that_adapter = Node::join(&image, "n1", &[1]);
+    head.wait_for_ports("n2", &[2, 3]);
+    wait_for("the finding to clear", || head.finding("guid-conflict").is_none());
+    assert_eq!(head.reports("n2").len(), 2);
+}
+
+#[test]
+fn a_revoked_node_is_cut_off_and_stays_out_until_it_is_released() {
+    let mut head = Head::start();
+    let image = head.invite();
+    let (node, _bystander) = (Node::join(&image, "n1", &[1]), Node::join(&image, "n2", &[2]));
+    block_on(head.fleet().revoke(&[name("n1")])).unwrap();
+    node.wait_for_status("the node is revoked");
+    wait_for("the events", || head.visits("n1") == "+-");
+    assert_eq!(head.visits("n2"), "+");
+
+    head.restart();
+    Node::start(&image, "N1.example.org", &[1]).wait_for_status("the node is revoked");
+    assert_eq!(head.visits("n1"), "");
+    head.store().release(&[name("n1")]).unwrap();
+    node.wait_until_connected();
+}
+
+#[test]
+fn a_certificate_is_renewed_on_the_running_connection_and_an_expired_one_is_refused() {
+    let head = Head::with(|config, _| config.certificate_lifetime = Duration::from_secs(6));
+    let disk = head.invite_with_disk("disk");
+    let _node = Node::join(&disk, "n1", &[1]);
+    let identity = || fs::read(head.path("disk/identity.pem")).unwrap();
+    let first = identity();
+    write(head.path("copy/identity.pem"), &first);
+    fs::remove_file(disk.token_file.as_ref().unwrap()).unwrap();
+
+    let copy = Config { state_dir: Some(head.path("copy")), token_file: None, ..disk };
+    let dialer = topofleet_agent::link::Dialer::new(copy).unwrap();
+    wait_for("the first certificate to expire", || {
+        block_on(dialer.check(&name("n1")))
+            .is_err_and(|error| error.to_string().contains("expired"))
+    });
+    assert_ne!(identity()[..200], first[..200], "the key is new too");
+    assert_eq!(head.visits("n1"), "+");
+}
+
+#[test]
+fn enrolled_nodes_carry_on_when_the_trust_database_is_damaged() {
+    let mut head = Head::start();
+    let _node = Node::join(&head.invite(), "n1", &[1]);
+    head.crash();
+    write(head.path("trust/trust.db"), [0xa5; 8192]);
+    head.restart();
+    assert!(head.wait_for_finding("trust-failed").message.contains("trust.db.damaged"));
+    head.wait_for_ports("n1", &[1]);
+    fs::remove_file(head.path("trust/trust.db.damaged")).unwrap();
+    wait_for("the finding to clear", || head.finding("trust-failed").is_none());
+}
