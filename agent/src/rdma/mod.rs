@@ -108,7 +108,8 @@ impl Monitor {
 
     /// How long to wait before the next [`Self::poll`].
     pub fn interval(&self) -> Duration {
-        if self.events.cover_all() { FULL_READ.max(self.interval) } else { self.interval }
+        let full_read = self.next_full_read.saturating_duration_since(Instant::now());
+        if self.events.cover_all() { full_read.max(self.interval) } else { self.interval }
     }
 
     /// Ends when a device announces a change. Cancel-safe.
@@ -139,6 +140,8 @@ impl Monitor {
             return None;
         }
         self.latest.clone_from(&snapshot);
+        // The rate and the LIDs settle after the state does.
+        self.next_full_read = Instant::now();
         snapshot
     }
 
