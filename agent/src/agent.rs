@@ -14,7 +14,7 @@ use crate::{
     Config, Rescan, host,
     infiniband::Fabric,
     link::{Dialer, Request, Status},
-    neighbours, nvml,
+    lldp, neighbours, nvml,
     rdma::{self, Monitor, Snapshot},
     rescan::Wake,
 };
@@ -186,7 +186,8 @@ pub async fn report(config: &Config) -> Result<NodeReport> {
     let network = async {
         let rdma = rdma::read(&config.sysfs).await;
         let mut attachments = neighbours::Attachments::default();
-        let ports = attachments.update(&Fabric::new(config), &rdma.clone().into()).await;
+        let mut ports = attachments.update(&Fabric::new(config), &rdma.clone().into()).await;
+        ports.extend(lldp::neighbours(&config.lldp, &config.sysfs.root, &rdma.ports).await);
         (rdma, Neighbours { ports })
     };
     let mut prober = nvml::Prober::new(config);

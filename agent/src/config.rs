@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use topofleet_common::NodeName;
 
-use crate::{host, infiniband, link, nvml, rdma};
+use crate::{host, infiniband, link, lldp, nvml, rdma};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -17,6 +17,7 @@ pub struct Config {
     pub sysfs: rdma::Config,
     pub nvml: nvml::Config,
     pub infiniband: infiniband::Config,
+    pub lldp: lldp::Config,
 }
 
 impl Config {
@@ -27,6 +28,7 @@ impl Config {
         within("sysfs.interval", self.sysfs.interval, "10ms", "1h")?;
         within("nvml.interval", self.nvml.interval, "100ms", "1day")?;
         within("nvml.timeout", self.nvml.timeout, "100ms", "1h")?;
+        within("lldp.timeout", self.lldp.timeout, "100ms", "1h")?;
         self.infiniband.validate()
     }
 

@@ -11,6 +11,7 @@ use topofleet_common::{
 use crate::{
     Config, Rescan,
     infiniband::{self, Fabric, QueryError},
+    lldp,
     rdma::{self, PortId, Snapshot},
     rescan::Wake,
 };
@@ -30,7 +31,7 @@ const BACK_OFF: [Duration; 5] = [
 
 /// Calls `found` with all neighbours, whenever they may have changed.
 pub(crate) async fn watch(
-    _config: &Config,
+    config: &Config,
     fabric: &Fabric,
     mut snapshots: watch::Receiver<Arc<Snapshot>>,
     rescan: &Rescan,
@@ -62,7 +63,9 @@ pub(crate) async fn watch(
     let ethernet = async {
         let (mut snapshots, mut rescans) = (snapshots.clone(), rescan.listen());
         loop {
-            update(1, Vec::new());
+            let snapshot = snapshots.borrow_and_update().clone();
+            let ports = &snapshot.rdma.ports;
+            update(1, lldp::neighbours(&config.lldp, &config.sysfs.root, ports).await);
             tokio::select! {
                 _ = rescans.wait(jitter(RETRY)) => {}
                 Ok(()) = snapshots.changed() => {}

@@ -45,6 +45,8 @@ pub enum Attribute {
     NodeDescription,
     NodeInfo,
     PortInfo(u8),
+    /// Mellanox's addition to PortInfo.
+    VendorPortInfo(u8),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -56,16 +58,17 @@ pub struct Get {
 impl Get {
     pub fn encode(&self, transaction: u32, m_key: u64) -> Mad {
         let (attribute, modifier) = match self.attribute {
-            Attribute::NodeDescription => (0x10, 0),
+            Attribute::NodeDescription => (0x10_u16, 0),
             Attribute::NodeInfo => (0x11, 0),
             Attribute::PortInfo(port) => (0x15, port),
+            Attribute::VendorPortInfo(port) => (0xff90, port),
         };
         let mut mad = [0; MAD_SIZE];
         mad[..4].copy_from_slice(&GET);
         mad[7] = self.route.hops;
         // The kernel owns the upper half of the transaction id.
         mad[12..16].copy_from_slice(&transaction.to_be_bytes());
-        mad[17] = attribute;
+        mad[16..18].copy_from_slice(&attribute.to_be_bytes());
         mad[23] = modifier;
         mad[24..32].copy_from_slice(&m_key.to_be_bytes());
         // Permissive LIDs at both ends: directed all the way, so no subnet manager is needed.
@@ -176,6 +179,16 @@ impl PortInfo {
             rate: Rate { lanes, speed },
         }
     }
+}
+
+/// Whether a switch may have a link that PortInfo calls QDR and is FDR10: SwitchX and later.
+pub fn knows_fdr10(vendor_id: u32, device_id: u16) -> bool {
+    vendor_id == 0x2c9 && device_id >= 0xc738
+}
+
+/// Reads [`Attribute::VendorPortInfo`].
+pub fn is_fdr10(data: &Data) -> bool {
+    data[15] & 1 != 0
 }
 
 /// Control characters become spaces, as in ibnetdiscover's output.

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use topofleet_common::{
-    Guid, Rate,
+    Guid, Rate, Speed,
     cabling::{Cabling, Endpoint, EndpointKind, Port, Switch, SwitchPort, Trunk},
     ibnetdiscover::adapter_kind,
     report::Attachment,
@@ -36,6 +36,8 @@ enum Step {
     Enter,
     /// Is this switch port up, and at what rate?
     Link(End),
+    /// Is its QDR really FDR10?
+    Speed(End, Rate),
     /// NodeInfo of whatever is behind it.
     Peer(End, Rate),
     SwitchName(usize),
@@ -160,6 +162,7 @@ impl Walk {
         let (route, attribute) = match step {
             Step::Enter => (Route::out_of(self.local_port), Attribute::NodeInfo),
             Step::Link(End(switch, port)) => (to(switch), Attribute::PortInfo(port)),
+            Step::Speed(End(switch, port), _) => (to(switch), Attribute::VendorPortInfo(port)),
             Step::Peer(end, _) => (through(end)?, Attribute::NodeInfo),
             Step::SwitchName(switch) => (to(switch), Attribute::NodeDescription),
             Step::SwitchLid(switch) => (to(switch), Attribute::PortInfo(0)),
@@ -176,7 +179,11 @@ impl Walk {
     }
 
     pub fn failed(&mut self, query: Query, failure: Failure) {
-        self.failures.push((query.step, failure));
+        match query.step {
+            // The two speeds carry the same nominal rate, so doing without the answer loses little.
+            Step::Speed(end, rate) => self.urgent.push_front((Step::Peer(end, rate), 0)),
+            step => self.failures.push((step, failure)),
+        }
     }
 
     /// Asks nothing more. The first reason is kept.
@@ -201,9 +208,16 @@ impl Walk {
                     progress.spare = Some(std::mem::replace(&mut progress.route, route));
                 }
                 let port = PortInfo::decode(data);
+                let Switch { vendor_id, device_id, .. } = self.cabling.switches[end.0];
+                let doubt = port.rate.speed == Speed::Qdr && smp::knows_fdr10(vendor_id, device_id);
                 if port.link_up {
-                    self.urgent.push_front((Step::Peer(end, port.rate), 0));
+                    let next = if doubt { Step::Speed } else { Step::Peer };
+                    self.urgent.push_front((next(end, port.rate), 0));
                 }
+            }
+            Step::Speed(end, rate) => {
+                let speed = if smp::is_fdr10(data) { Speed::Fdr10 } else { rate.speed };
+                self.urgent.push_front((Step::Peer(end, Rate { speed, ..rate }), 0));
             }
             Step::Peer(end, rate) => match NodeInfo::decode(data) {
                 _ if self.progress.len() + self.cabling.endpoints.len() >= MOST_NODES => {
@@ -323,7 +337,7 @@ impl Walk {
     fn subject(&self, step: Step) -> String {
         match step {
             Step::Enter => "the switch".into(),
-            Step::Link(end) => self.name(end),
+            Step::Link(end) | Step::Speed(end, _) => self.name(end),
             Step::SwitchName(switch) | Step::SwitchLid(switch) => self.switch_name(switch),
             Step::Peer(end, _) | Step::EndpointName(end, _) | Step::EndpointLid(end, _) => {
                 format!("the device behind {}", self.name(end))

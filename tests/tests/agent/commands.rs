@@ -3,6 +3,7 @@
 use std::fs;
 
 use topofleet_common::ibnetdiscover;
+use topofleet_sim::Spec;
 use topofleet_tests::{finish, write};
 
 use crate::{Node, head::Head};
@@ -50,6 +51,17 @@ fn check_says_what_fails_and_why() {
     assert!(failed.stdout.contains("driver is not loaded") && failed.stdout.contains("ib_umad"));
     assert!(check(&node, "--config-only").success().starts_with("ok    settings"));
     assert_eq!(head.fleet.connected_count(), 1);
+}
+
+#[test]
+fn roce_ports_get_their_neighbours_from_lldp() {
+    let node = Node::new(Spec::spectrum_x(18));
+    node.configure(&format!("lldp.command = ['cat', {:?}]", node.files.lldp.as_ref().unwrap()));
+    let expected = node.cluster.report(0).neighbours;
+    assert_eq!(node.report().neighbours, expected);
+    let (mut head, _agent) = Head::start(node.folder.path(), &mut node.command("run"));
+    let wanted = |far: &_| Some(far) == expected.as_deref();
+    head.wait_for("the neighbours", |report| &report.neighbours, wanted);
 }
 
 /// Stands in for ibnetdiscover. It notes its arguments, and prints two files.
