@@ -26,7 +26,7 @@ use crate::{
 };
 
 const SIZE: usize = 2000;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// Sends each Node its patch, as many at once as the engine does.
 fn patch_all(client: &Client, patches: &[(String, Value)]) -> Duration {

@@ -1,5 +1,7 @@
 //! Outages, rivals, missing permissions, dry runs and removal.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 use tempfile::TempDir;
 use topofleet_tests::wait_for;
@@ -56,6 +58,31 @@ fn a_second_aggregator_writes_only_once_the_first_is_gone() {
     first.process.kill();
     wait_for_status(&second, "labels: 12 Nodes");
     assert_eq!(site.partition("example.org/leaf").len(), 3);
+}
+
+#[test]
+#[ignore = "needs an API server: tests/peers/kubernetes/run"]
+fn writes_wait_for_the_rate_limit() {
+    let (site, start) = (Site::new("rate", &["labels"]), Instant::now());
+    let _aggregator = site.serve("writes-per-second = 2");
+    site.wait_for_labels();
+    // Three go at once, and the other nine half a second apart. Load can only make it longer.
+    assert!(start.elapsed() >= Duration::from_millis(4500));
+}
+
+#[test]
+#[ignore = "needs an API server: tests/peers/kubernetes/run"]
+fn a_mistyped_selector_removes_nothing() {
+    api::install_crds("volcano-hypernodes");
+    let site = Site::new("typo", &["labels", "volcano"]);
+    let mut aggregator = site.serve("volcano.mode = 'write'");
+    wait_for_status(&aggregator, "labels: 12 Nodes; volcano: 7 HyperNodes");
+    aggregator.process.terminate();
+    aggregator.arguments.extend(["--node-selector".into(), "site=tpyo".into()]);
+    aggregator.restart();
+    wait_for_status(&aggregator, "labels: failing; volcano: failing");
+    assert_eq!(aggregator.findings("kubernetes-withheld").len(), 1);
+    site.expect_writes(12 + 7);
 }
 
 #[test]

@@ -49,7 +49,7 @@ impl Default for Config {
             keys: Keys::default(),
             dry_run: false,
             concurrency: 16,
-            writes_per_second: 500,
+            writes_per_second: 1000,
             lease_duration: Duration::from_secs(15),
             labels: LabelsConfig::default(),
             kueue: ModeOnly::default(),

@@ -3,7 +3,10 @@
 use topofleet_common::NodeName;
 use topofleet_topology::{Finding, Kind, Severity};
 
-use super::client::{Client, Failure, Resource};
+use super::{
+    client::{Client, Failure, Resource},
+    write::Change,
+};
 
 const UNREACHABLE: Kind = Kind::new("kubernetes-unreachable");
 const FORBIDDEN: Kind = Kind::new("kubernetes-forbidden");
@@ -46,7 +49,7 @@ pub fn failed(client: &Client, verb: &str, resource: &Resource, failure: &Failur
             FORBIDDEN,
             format!("no permission to {what}"),
             format!(
-                "Grant topofleet's account \"{verb}\" on {name}; packaging/kubernetes has each engine's role."
+                "Grant topofleet's account \"{verb}\" on {name}; packaging/kubernetes/rbac has each engine's role, whose namespace must be the one in use."
             ),
         ),
         Some(404) if verb != "create" && resource.is_custom() => warning(
@@ -140,8 +143,8 @@ pub fn standby(lease: &str, holder: &str) -> Finding {
     Finding::new(STANDBY, Severity::Info, message, "None: this one takes over if that one stops.")
 }
 
-pub fn dry_run(engine: impl std::fmt::Display, changes: &[String]) -> Option<Finding> {
-    let (count, first) = (changes.len(), changes.first()?);
+pub fn dry_run(engine: impl std::fmt::Display, changes: &[Change]) -> Option<Finding> {
+    let (count, first) = (changes.len(), changes.iter().min_by_key(|change| &change.1.name)?);
     let message = format!(
         "the {engine} engine is in a dry run, with {count} writes not made; the first: {first}"
     );

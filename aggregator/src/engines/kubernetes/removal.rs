@@ -27,7 +27,7 @@ pub async fn remove(config: Config, done: &mut dyn FnMut(&str)) -> anyhow::Resul
         worker.listed().await;
         for left in (0..MAX_PASSES).rev() {
             let outcome = worker.pass().await;
-            outcome.changes.iter().for_each(|line| done(line));
+            outcome.changes.iter().for_each(|change| done(&change.to_string()));
             let serious = |finding: &&Finding| finding.severity > Severity::Info;
             match (outcome.status.findings.iter().find(serious), outcome.retry_at) {
                 (Some(finding), _) => problems.push(format!("{engine}: {}", finding.message)),

@@ -24,7 +24,7 @@ use super::{
     objects::{self, is_ours},
     ownership::Strays,
     slinky,
-    write::Write,
+    write::{Change, Write},
     writer::Writer,
 };
 use crate::engines::EngineStatus;
@@ -122,7 +122,7 @@ impl<'a> Pass<'a> {
 /// The result of one pass.
 pub struct Outcome {
     pub status: EngineStatus,
-    pub changes: Vec<String>,
+    pub changes: Vec<Change>,
     /// When to try again the writes that are left.
     pub retry_at: Option<Instant>,
 }

@@ -1,6 +1,7 @@
 //! One write to one object, and the rate limit on them all.
 
 use std::{
+    fmt,
     sync::{Mutex, PoisonError},
     time::Duration,
 };
@@ -48,18 +49,6 @@ impl Write {
         }
     }
 
-    pub fn describe(&self, resource: &Resource) -> String {
-        let body = match &self.action {
-            Action::Create(object) => object.get("spec").or(object.get("data")),
-            Action::Patch(patch) => Some(patch),
-            Action::Delete => None,
-        };
-        // A ConfigMap or a HyperNode can run to a megabyte.
-        let body: String =
-            body.map(|body| format!(" {body}").chars().take(600).collect()).unwrap_or_default();
-        format!("{} {}/{}{body}", self.verb(), resource.name(), self.name)
-    }
-
     /// Fails with 409 if the object has changed since it was compared, unless it is a Node, whose
     /// kubelet changes it all the time. Returns the object, unless it was deleted.
     pub async fn send(
@@ -75,12 +64,12 @@ impl Write {
             }
             Action::Patch(patch) => {
                 let params = PatchParams { dry_run, field_manager, ..PatchParams::default() };
-                let mut patch = patch.clone();
                 if resource.is_nodes() {
                     at.patch_metadata(&self.name, &params, &Patch::Merge(patch))
                 } else {
+                    let mut patch = patch.clone();
                     patch["metadata"]["resourceVersion"] = json!(self.version);
-                    at.patch(&self.name, &params, &Patch::Merge(patch))
+                    at.patch(&self.name, &params, &Patch::Merge(&patch))
                 }
             }
             Action::Delete => {
@@ -99,14 +88,31 @@ impl Write {
     }
 }
 
-/// Spaces the writes of all engines. After a lull, a tenth of a second's worth go at once.
+/// A write, and the name of its resource. It prints as one line for an operator.
+pub struct Change(pub String, pub Write);
+
+impl fmt::Display for Change {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(resource, write) = self;
+        write!(out, "{} {resource}/{}", write.verb(), write.name)?;
+        let body = match &write.action {
+            Action::Create(object) => object.get("spec").or(object.get("data")),
+            Action::Patch(patch) => Some(patch),
+            Action::Delete => None,
+        };
+        // A ConfigMap or a HyperNode can run to a megabyte.
+        body.map_or(Ok(()), |body| write!(out, " {:.600}", body.to_string()))
+    }
+}
+
+/// Spaces the writes of all engines. After a lull, a second's worth go at once.
 pub struct RateLimit {
     gap: Duration,
     next: Mutex<Instant>,
 }
 
 impl RateLimit {
-    const BURST: Duration = Duration::from_millis(100);
+    const BURST: Duration = Duration::from_secs(1);
 
     pub fn new(per_second: u32) -> Self {
         Self { gap: Duration::from_secs(1) / per_second.max(1), next: Mutex::new(Instant::now()) }
@@ -135,9 +141,9 @@ mod tests {
 
     #[test]
     fn writes_beyond_the_burst_are_spaced_evenly() {
-        let (limit, now) = (RateLimit::new(50), Instant::now());
+        let (limit, now) = (RateLimit::new(5), Instant::now());
         let waits: Vec<_> = (0..9).map(|_| (limit.book(now) - now).as_millis()).collect();
-        assert_eq!(waits, [0, 0, 0, 0, 0, 0, 20, 40, 60]);
+        assert_eq!(waits, [0, 0, 0, 0, 0, 0, 200, 400, 600]);
         let later = now + Duration::from_secs(60);
         assert_eq!((0..9).filter(|_| limit.book(later) == later).count(), 6);
     }

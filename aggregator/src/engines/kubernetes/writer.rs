@@ -17,7 +17,7 @@ use super::{
     Cluster,
     client::{Failure, Object, Resource},
     findings,
-    write::Write,
+    write::{Change, Write},
 };
 
 /// The same write this many times in a row is no accident.
@@ -47,10 +47,10 @@ impl Attempt {
 }
 
 /// What one pass of an engine did and left.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Tally {
-    /// A line for each write that was made, or in a dry run that is due.
-    pub changes: Vec<String>,
+    /// The writes that were made, or in a dry run that are due.
+    pub changes: Vec<Change>,
     /// When to try the rest again, if anything is left.
     pub retry_at: Option<Instant>,
     /// By resource and kind of finding, so that one cause is one finding: the first, and all names.
@@ -175,6 +175,9 @@ impl Writer {
                 Some(result) => {
                     if let Some(object) = self.record(resource, &write, result) {
                         landed(&write.name, object);
+                        let change = Change(resource.name(), write);
+                        tracing::debug!("{change}");
+                        self.tally.changes.push(change);
                         count += 1;
                     }
                 }
@@ -201,7 +204,7 @@ impl Writer {
         }
         attempt.needed_at = now;
         if attempt.is_idle(write, self.dry_run) {
-            self.tally.changes.extend(self.dry_run.then(|| write.describe(resource)));
+            self.tally.changes.extend(self.dry_run.then(|| Change(resource.name(), write.clone())));
             return false;
         }
         let due = attempt.not_before <= now;
@@ -234,18 +237,16 @@ impl Writer {
             self.note_outstanding(resource, write);
             return None;
         };
-        let line = write.describe(resource);
         let same = |object: &Object| object.metadata.resource_version == write.version;
         if self.dry_run || object.as_ref().is_some_and(same) {
             (attempt.tries, attempt.idle_on) = (0, Some(write.version.clone()));
             if self.dry_run {
-                tracing::info!("dry run: {line}");
-                self.tally.changes.push(line);
+                let change = Change(resource.name(), write.clone());
+                tracing::info!("dry run: {change}");
+                self.tally.changes.push(change);
             }
             return None;
         }
-        tracing::debug!("{line}");
-        self.tally.changes.push(line);
         Some(object)
     }
 
