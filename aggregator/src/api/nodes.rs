@@ -55,7 +55,7 @@ fn list(view: &View<'_>, filter: &NodeFilter) -> Reply<model::Nodes> {
         let ports = plan.node(&node.name).into_iter().flat_map(|detail| detail.ports);
         ports.filter_map(|port| port.attached).any(|(name, _)| name.eq_ignore_ascii_case(switch))
     };
-    let mut nodes: Vec<_> = view
+    let mut nodes: Vec<_> = plan
         .node_states()
         .filter(|node| listed.as_ref().is_none_or(|listed| listed.contains(&node.name.key())))
         .filter(|node| named.as_ref().is_none_or(|named| named.contains(&node.name)))

@@ -170,7 +170,7 @@ pub async fn capacity(State(app): Shared) -> Reply {
     app.read_large(|view| {
         let plan = &view.snapshot.plan;
         let ailing: HashSet<_> =
-            view.node_states().filter(|node| !node.healthy_tray).map(|node| node.name).collect();
+            plan.node_states().filter(|node| !node.healthy_tray).map(|node| node.name).collect();
         let domains = plan.topology.blocks.iter().filter_map(|block| {
             let unhealthy: Vec<_> = block.nodes.iter().filter(|n| ailing.contains(*n)).collect();
             Some(model::DomainCapacity {

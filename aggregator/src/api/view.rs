@@ -56,11 +56,6 @@ impl<'a> View<'a> {
         self.snapshot.findings.iter().filter(|finding| !self.snapshot.is_silenced(finding))
     }
 
-    pub fn node_states(&self) -> impl Iterator<Item = topofleet_topology::NodeDetail> {
-        let plan = &self.snapshot.plan;
-        plan.topology.nodes.keys().filter_map(|name| plan.node(name.as_str()))
-    }
-
     pub fn node_health(&self) -> NodeHealth<'_> {
         let worst = worst_findings(self.audible()).into_iter();
         NodeHealth(worst.map(|(node, finding)| (node, finding.severity.into())).collect())
@@ -220,7 +215,7 @@ impl<'a> View<'a> {
         model::Agents {
             connected: connected.len(),
             silent: silent.count(),
-            never_seen: self.node_states().filter(|node| node.agent.is_none()).count(),
+            never_seen: plan.node_states().filter(|node| node.agent.is_none()).count(),
             versions,
         }
     }

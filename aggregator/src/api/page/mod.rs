@@ -92,7 +92,7 @@ pub async fn layout(State(app): Shared, headers: HeaderMap) -> Reply {
 pub async fn marks(State(app): Shared) -> Reply {
     app.read_large(|view| {
         let health = view.node_health();
-        let marks = view.node_states().filter_map(|node| {
+        let marks = view.snapshot.plan.node_states().filter_map(|node| {
             let silent = view.agent_state(node.agent.as_ref()) == AgentState::Silent;
             let mark = match (health.of(&node.name), silent) {
                 (Health::Ok, false) => return None,

@@ -21,6 +21,8 @@ use crate::{
 const PROVIDERS: [&str; 5] = ["infiniband-bm", "infiniband-k8s", "netq", "dra", "lldp"];
 /// Each is rendered whole, so their number bounds a request's work.
 const MOST_TOPOLOGIES: usize = 64;
+/// Over all of them: a short hostlist can name very many nodes.
+const MOST_LISTED_NODES: usize = 1 << 20;
 
 pub enum Job {
     Slurm(Format, Box<Options<'static>>, Option<Vec<Instance>>),
@@ -223,11 +225,16 @@ fn named_topologies(params: &mut Fields) -> Reply<Vec<Named>> {
     if map.len() > MOST_TOPOLOGIES {
         return Err(params.invalid("topologies", format!("at most {MOST_TOPOLOGIES} are taken")));
     }
+    let mut listed = 0;
     let named = |(name, value): (String, Value)| {
         let mut fields = Fields::new(format!("{path}{name}."), value)?;
         let nodes = fields.take::<Vec<String>>("nodes")?.filter(|lists| !lists.is_empty());
         let nodes = nodes.map(|lists| hostlist::expand(&lists.join(","))).transpose();
         let nodes = nodes.map_err(|cause| fields.invalid("nodes", cause))?;
+        listed += nodes.as_ref().map_or(0, Vec::len);
+        if listed > MOST_LISTED_NODES {
+            return Err(fields.invalid("nodes", "the topologies list over a million nodes"));
+        }
         if fields.take::<String>("partition")?.is_some() && nodes.is_none() {
             let why = "a request runs no Slurm command; give `nodes`, or set it under [slurm]";
             return Err(fields.refuse("partition", why));

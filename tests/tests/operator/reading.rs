@@ -1,0 +1,127 @@
+//! Is it healthy, and which cable do I pull?
+
+use serde_json::json;
+use topofleet_sim::Spec;
+use topofleet_tests::{Aggregator, topofleet, wait_for, write};
+
+use crate::site::Site;
+
+#[test]
+fn a_pulled_cable_is_named_by_every_command_until_it_is_silenced() {
+    let mut site = Site::new();
+    let sound = site.say("status");
+    assert!(
+        sound.starts_with("OK") && sound.contains("72 in 4 leaf groups and 4 NVLink"),
+        "{sound}"
+    );
+
+    site.change(|cluster| cluster.pull_cable(20, 1));
+    let finding = site.server.wait_for_finding("missing-link");
+    let status = site.server.ask(["status"]);
+    assert_eq!(status.code, Some(1));
+    assert!(status.stdout.contains("1 missing-link") && !status.stdout.contains('\x1b'));
+    assert_eq!(site.say("nodes --health warning --hostlist"), "gb002-03\n");
+    assert_eq!(site.say("nodes --switch su002-leaf1 --hostlist"), "gb002-[01-02,04-18]\n");
+    wait_for("the history", || {
+        site.say("history --node gb002-03").contains("raised  missing-link")
+    });
+    assert!(!site.say("history --node gb002-04").contains("missing-link"));
+
+    let node = site.say("node GB002-03.example.org");
+    let adapter = &site.cluster.nodes[20].adapters[0];
+    let port = node.lines().find(|line| line.starts_with("mlx5_0")).unwrap();
+    let columns: Vec<_> = port.split_whitespace().collect();
+    assert_eq!(columns[1..3], [adapter.guid.to_string(), adapter.lid.to_string()]);
+    assert_eq!(columns[4..6], ["SU002-LEAF0".into(), adapter.plugged.port.to_string()]);
+    assert!(node.contains("no link") && node.contains("in clique 32766"), "{node}");
+
+    let id = finding["id"].as_str().unwrap();
+    assert!(site.say("findings").contains(id));
+    assert_eq!(site.say("findings --nodes gb001-[01-18]"), "No findings.\n");
+    let added = site.json(&format!("silence {id} --for 2h --reason ordered"));
+    assert_eq!(added["covers"], 1);
+    site.server.restart();
+    wait_for("the finding again", || site.say("findings --silenced").contains("silenced: ordered"));
+    assert!(
+        site.say("status").contains("silenced: 1") && site.say("silences").contains("gb002-03")
+    );
+    assert!(site.server.findings("missing-link").is_empty());
+    assert_eq!(site.server.metric("topofleet_findings_silenced"), Some(1.0));
+
+    site.say(&format!("unsilence {}", added["silence"]["id"]));
+    assert_eq!(site.server.ask(["status"]).code, Some(1));
+    site.say("silence --kind missing-link --for 1s --reason brief");
+    wait_for("the silence to end", || site.say("silences") == "No silences.\n");
+    assert_eq!(site.server.ask(["status"]).code, Some(1));
+}
+
+#[test]
+fn agents_are_told_apart_as_connected_silent_and_never_seen() {
+    let (folder, cluster) = (tempfile::tempdir().unwrap(), Spec::gb200(18).build());
+    let dump = write(folder.path().join("fabric.txt"), cluster.ibnetdiscover());
+    let server = Aggregator::start(folder.path(), ["--ibnetdiscover".into(), dump]);
+    let mut agents = [0, 1].map(|node| {
+        let name = cluster.nodes[node].name.as_str();
+        server
+            .agent(name, cluster.write_node(node, &folder.path().join(name)).unwrap().agent_flags())
+    });
+    let counts = || server.ask(["status", "--json"]).json()["agents"].clone();
+    let versions = json!({env!("CARGO_PKG_VERSION"): 2});
+    let expected = |connected, silent| json!({"connected": connected, "silent": silent, "never_seen": 16, "versions": versions});
+    wait_for("two agents", || counts() == expected(2, 0));
+    agents[1].terminate();
+    wait_for("one to be silent", || counts() == expected(1, 1));
+    assert_eq!(server.metric("topofleet_agents_connected"), Some(1.0));
+    let listed = |state| server.ask(["nodes", "--hostlist", "--agent", state]).success();
+    assert_eq!(listed("silent"), "gb001-02\n");
+    assert_eq!(listed("never-seen"), "gb001-[03-18]\n");
+    assert!(server.ask(["rescan"]).success().contains("1 source and 1 agent"));
+}
+
+#[test]
+fn capacity_shows_what_one_lost_gpu_costs() {
+    let mut cluster = Spec::gb200(72).build();
+    [0, 18].into_iter().for_each(|tray| cluster.nodes[tray].nvml.lose_gpu(2));
+    let site = Site::with(cluster, "");
+    let capacity = site.json("capacity");
+    assert_eq!(capacity["domains"][1]["unhealthy"], "gb002-01");
+    assert_eq!(
+        capacity["segments"][0],
+        json!({"size": 18, "count": 2, "nodes": 36, "stranded": 34})
+    );
+    assert!(site.say("capacity").contains("--segment=17 can use 68 of the 70"));
+}
+
+#[test]
+fn a_switch_description_stays_text_in_the_terminal_and_the_spreadsheet() {
+    let mut cluster = Spec::gb200(36).build();
+    cluster.switches[0].name = "=1+1,\u{202e}<b>".into();
+    cluster.slow_cable(0, 0);
+    let site = Site::with(cluster, "");
+    site.server.wait_for_finding("slow-link");
+    for command in ["findings", "findings --csv", "findings --json", "node gb001-01"] {
+        let text = site.say(command);
+        assert!(text.contains("=1+1,") && !text.contains('\u{202e}'), "{command}: {text}");
+    }
+    let sheet = site.say("findings --csv");
+    assert!(sheet.contains(",\"'=1+1,") && !sheet.contains(",\"="), "{sheet}");
+}
+
+#[test]
+fn mistakes_say_what_to_do_next() {
+    let mut site = Site::new();
+    for (command, advice) in [
+        ("node gb01-01", "did you mean gb001-01?"),
+        ("nodes --group nowhere-at-all", "`topofleet nodes` lists them"),
+        ("nodes gb[1-", "["),
+        ("diff 7", "`topofleet history`"),
+        ("silence 0123456789 --for 1h --reason x", "`topofleet findings`"),
+        ("silence --kind slow-link --for soon --reason x", "such as 8h"),
+    ] {
+        let error = site.server.ask(command.split(' ')).refusal();
+        assert!(error.contains(advice), "{command}: {error}");
+    }
+    assert!(topofleet(["status", "--server", "ftp://127.0.0.1"]).refusal().contains("not a URL"));
+    site.server.process.terminate();
+    assert!(site.server.ask(["status"]).refusal().contains("is `topofleet serve` running there?"));
+}
