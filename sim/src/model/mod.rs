@@ -133,6 +133,11 @@ impl Cluster {
         self.partition(|node| node.nvml.domain())
     }
 
+    /// Slurm's blocks: the domains, or the leaf groups where there are none.
+    pub fn true_blocks(&self) -> Partition {
+        if self.shape.nodes_per_domain > 0 { self.true_domains() } else { self.true_groups() }
+    }
+
     fn partition<Key: Ord>(&self, key: impl Fn(&Node) -> Option<Key>) -> Partition {
         let mut sets = BTreeMap::<_, BTreeSet<_>>::new();
         for node in self.installed_nodes() {
@@ -159,4 +164,11 @@ impl fmt::Display for Cluster {
 pub fn partition<'a>(lists: impl IntoIterator<Item = &'a Vec<NodeName>>) -> Partition {
     let filled = lists.into_iter().filter(|list| !list.is_empty());
     filled.map(|list| list.iter().cloned().collect()).collect()
+}
+
+/// The leaf switches or the blocks of a `topology.conf`. `None` if the text is not one.
+pub fn slurm_partition(text: &str) -> Option<Partition> {
+    let file = topofleet_topology::slurm::parse(text).ok()?;
+    let leaves = file.switches().iter().map(|switch| &switch.nodes);
+    Some(partition(leaves.chain(file.blocks().iter().map(|block| &block.nodes))))
 }

@@ -1,3 +1,4 @@
 //! The cluster model, and the real planner run on it.
 
+mod months;
 mod shapes;

@@ -1,0 +1,322 @@
+//! Plays the aggregator's part around the planner, and judges each plan.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use topofleet_common::{ClusterUuid, NodeName, SmolStr, Timestamp};
+use topofleet_sim::{
+    Cluster, Spec,
+    model::{DEFAULT_CLIQUE, SOURCE, partition},
+};
+use topofleet_topology::{Agent, Evidence, Ledger, Plan, Settings, Severity, Topology};
+
+use super::script::{Action, Outage, Step};
+
+const START: Timestamp = Timestamp(1_800_000_000_000);
+/// A sweep follows what agents saw by this much.
+const SWEEP_LAG: Duration = Duration::from_secs(20);
+
+pub struct Site {
+    pub spec: Spec,
+    /// The nodes of the first day.
+    pub installed: usize,
+    pub agents: bool,
+    /// Whether agents can name the switch behind each port.
+    pub neighbours: bool,
+}
+
+/// What a scheduler is told about a node: its groups from the leaf up, and its block.
+type Entry = (Vec<SmolStr>, SmolStr);
+
+pub struct World<'a> {
+    site: &'a Site,
+    /// As built. Outages are laid over a copy.
+    cluster: Cluster,
+    /// Each with the time of its repair.
+    outages: Vec<(Timestamp, Outage)>,
+    now: Timestamp,
+    evidence: Evidence,
+    ledger: Ledger,
+    wake_at: Option<Timestamp>,
+    published: Topology,
+    /// Nodes that came or moved since the output last matched the hardware.
+    unsettled: BTreeSet<NodeName>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(site: &'a Site) -> Result<Self, String> {
+        let mut cluster = site.spec.clone().build();
+        cluster.installed = site.installed;
+        let mut world = Self {
+            site,
+            unsettled: cluster.node_names().into_iter().collect(),
+            cluster,
+            outages: Vec::new(),
+            now: START,
+            evidence: Evidence::default(),
+            ledger: Ledger::default(),
+            wake_at: None,
+            published: Topology::default(),
+        };
+        world.observe_fabric(&world.cluster.clone());
+        world.observe()?;
+        Ok(world)
+    }
+
+    pub fn take(&mut self, step: &Step) -> Result<(), String> {
+        self.advance(START + Duration::from_mins(step.minute))?;
+        self.act(&step.action);
+        self.observe()
+    }
+
+    /// Waits for every repair, and then for longer than anything is remembered.
+    pub fn finish(mut self) -> Result<(), String> {
+        self.advance(self.now + Duration::from_hours(20 * 24))?;
+        self.observe()
+    }
+
+    /// Plays each repair and each of the planner's own timers up to a time.
+    fn advance(&mut self, until: Timestamp) -> Result<(), String> {
+        loop {
+            let repair = self.outages.iter().map(|(at, _)| *at).min();
+            let Some(next) = repair.into_iter().chain(self.wake_at).min().filter(|at| *at <= until)
+            else {
+                self.now = self.now.max(until);
+                return Ok(());
+            };
+            self.now = self.now.max(next);
+            if repair == Some(next) {
+                self.outages.retain(|(at, _)| *at > next);
+                self.observe()?;
+            } else {
+                self.plan()?;
+            }
+        }
+    }
+
+    fn act(&mut self, action: &Action) {
+        let (cluster, before) = (&mut self.cluster, self.now);
+        let present = cluster.installed;
+        let mut moved = Vec::new();
+        match *action {
+            Action::Break { outage: Outage::CrossedCables { one, other }, .. }
+                if one.0.max(other.0) >= present => {}
+            Action::Break { outage, minutes } => {
+                if let Outage::Reboot { node } = outage {
+                    cluster.nodes[node].boots += 1;
+                }
+                self.outages.push((before + Duration::from_mins(minutes), outage));
+            }
+            Action::ReplaceAdapter { node, rail } => cluster.replace_adapter(node, rail),
+            Action::ReplaceBoard { node } => {
+                (0..cluster.shape.rails).for_each(|rail| cluster.replace_adapter(node, rail));
+                cluster.nodes[node].identity += 1 << 20;
+            }
+            Action::ReplaceSwitch { switch } => cluster.replace_switch(switch),
+            Action::RenewDomain { node, uuid } => {
+                for peer in same_cluster(cluster, node) {
+                    let renew = |old: ClusterUuid| ClusterUuid(old.0.map(|byte| byte ^ uuid));
+                    cluster.nodes[peer].nvml.set_fabric(|gpu| gpu.cluster = renew(gpu.cluster));
+                }
+            }
+            Action::RestartAggregator => {
+                let stored = serde_json::to_string(&self.ledger).expect("a ledger can be stored");
+                self.ledger = serde_json::from_str(&stored).expect("a stored ledger can be read");
+            }
+            Action::Grow { nodes } => {
+                cluster.installed = cluster.nodes.len().min(present + nodes);
+                moved.extend(present..cluster.installed);
+            }
+            Action::Swap { one, other } if one.max(other) < present => {
+                cluster.swap_nodes(one, other);
+                moved = vec![one, other];
+            }
+            Action::Recable { node, unit } if may_recable(cluster, node, unit) => {
+                cluster.recable(node, unit);
+                moved.push(node);
+            }
+            Action::Repartition { node } => moved = repartition(cluster, node),
+            Action::Swap { .. } | Action::Recable { .. } => {}
+        }
+        self.unsettled.extend(moved.into_iter().map(|node| cluster.nodes[node].name.clone()));
+    }
+
+    fn is_out(&self, outage: Outage) -> bool {
+        self.outages.iter().any(|(_, active)| *active == outage)
+    }
+
+    /// Agents speak first, and the sweep catches up.
+    fn observe(&mut self) -> Result<(), String> {
+        let mut actual = self.cluster.clone();
+        self.outages.iter().for_each(|(_, outage)| outage.inflict(&mut actual));
+        let scheduled = actual.node_names().into_iter().map(Into::into);
+        self.evidence.scheduled = Some(scheduled.collect());
+        if self.site.agents {
+            (0..actual.installed).for_each(|node| self.observe_agent(&actual, node));
+            self.plan()?;
+        }
+        self.now = self.now + SWEEP_LAG;
+        self.observe_fabric(&actual);
+        let plan = self.plan()?;
+        if self.outages.is_empty() {
+            self.match_hardware(&plan).map_err(|cause| self.dated(&cause))?;
+            self.unsettled.clear();
+        }
+        Ok(())
+    }
+
+    fn observe_agent(&mut self, actual: &Cluster, node: usize) {
+        let mut report = actual.report(node);
+        report.neighbours = report.neighbours.filter(|_| self.site.neighbours);
+        let running = actual.nodes[node].powered && !self.is_out(Outage::StoppedAgent { node });
+        let known = self.evidence.agents.get_mut(&report.node);
+        if running {
+            let same = |old: &&mut Arc<Agent>| {
+                (&old.report.rdma, &old.report.neighbours) == (&report.rdma, &report.neighbours)
+            };
+            let ports_changed_at = known.filter(same).map_or(self.now, |old| old.ports_changed_at);
+            let agent = Agent { report, silent_since: None, ports_changed_at };
+            self.evidence.agents.insert(agent.report.node.clone(), Arc::new(agent));
+        } else if let Some(agent) = known.filter(|agent| agent.silent_since.is_none()) {
+            Arc::make_mut(agent).silent_since = Some(self.now);
+        }
+    }
+
+    fn observe_fabric(&mut self, actual: &Cluster) {
+        let failed = self.is_out(Outage::FailedSource);
+        let source = self.evidence.sources.entry(SOURCE.into()).or_default();
+        source.error = failed.then(|| "it does not answer".into());
+        if !failed {
+            let mut data = actual.source_data();
+            // Only an Ethernet site has a fabric manager that knows its trays.
+            data.trays.retain(|_| actual.shape.ethernet);
+            (source.data, source.observed_at) = (Arc::new(data), self.now);
+        }
+    }
+
+    fn plan(&mut self) -> Result<Plan, String> {
+        let plan = Plan::new(self.evidence.clone(), &Settings::default(), &self.ledger, self.now);
+        self.judge(&plan).map_err(|cause| self.dated(&cause))?;
+        (self.ledger, self.published) = (plan.ledger.clone(), plan.topology.clone());
+        self.wake_at = plan.wake_at;
+        Ok(plan)
+    }
+
+    fn dated(&self, cause: &str) -> String {
+        format!("at second {}, {cause}", self.now.since(START).as_secs())
+    }
+
+    /// What holds for every plan, whatever is broken.
+    fn judge(&self, plan: &Plan) -> Result<(), String> {
+        let (old, new) = (&self.published, &plan.topology);
+        if plan.hold.is_some() || plan.wake_at.is_some_and(|at| at <= self.now) {
+            return Err(format!(
+                "the plan has hold {:?} and wakes at {:?}",
+                plan.hold, plan.wake_at
+            ));
+        }
+        if new.nodes.len() != self.cluster.installed {
+            return Err(format!(
+                "{} of {} nodes are listed",
+                new.nodes.len(),
+                self.cluster.installed
+            ));
+        }
+        let (before, after) = (entries(old), entries(new));
+        let still = before.iter().filter(|(node, _)| !self.unsettled.contains(**node));
+        let mut kept_blocks = BTreeSet::new();
+        for (node, entry) in still {
+            if after[node] != *entry {
+                return Err(format!(
+                    "{node} did not move, but went from {entry:?} to {:?}",
+                    after[node]
+                ));
+            }
+            kept_blocks.insert(&entry.1);
+        }
+        let order = |topology: &Topology| -> Vec<SmolStr> {
+            let names = topology.blocks.iter().map(|block| block.name.clone());
+            names.filter(|name| self.unsettled.is_empty() || kept_blocks.contains(name)).collect()
+        };
+        if order(old) != order(new) {
+            return Err(format!("blocks went from {:?} to {:?}", order(old), order(new)));
+        }
+        if self.unsettled.is_empty()
+            && (&old.groups, old.block_size) != (&new.groups, new.block_size)
+        {
+            return Err("nothing moved, but the groups' order or the block size changed".into());
+        }
+        Ok(())
+    }
+
+    /// What holds when nothing is broken.
+    fn match_hardware(&self, plan: &Plan) -> Result<(), String> {
+        let topology = &plan.topology;
+        let groups = partition(topology.groups.iter().map(|group| &group.nodes));
+        if groups != self.cluster.true_groups() {
+            return Err(format!("the leaf groups are {groups:?}"));
+        }
+        let mut pods = BTreeMap::<_, Vec<_>>::new();
+        for (node, place) in &topology.nodes {
+            // A pod of one unit may hang from the root directly.
+            let above = topology.groups[place.group].parent;
+            let pod =
+                above.filter(|&above| topology.groups[above].tier == 1).unwrap_or(place.group);
+            pods.entry(pod).or_default().push(node.clone());
+        }
+        if partition(pods.values()) != self.cluster.true_pods() {
+            return Err(format!("the pods are {pods:?}"));
+        }
+        let blocks = partition(topology.blocks.iter().map(|block| &block.nodes));
+        if blocks != self.cluster.true_blocks() {
+            return Err(format!("the blocks are {blocks:?}"));
+        }
+        // Moves can really leave a domain short of trays, or across pods.
+        let mut findings = plan.findings();
+        findings.retain(|it| it.severity > Severity::Info && !it.kind.as_str().contains("domain"));
+        findings
+            .first()
+            .map_or(Ok(()), |finding| Err(format!("nothing is broken, but {finding:?}")))
+    }
+}
+
+fn entries(topology: &Topology) -> BTreeMap<&NodeName, Entry> {
+    let places = topology.nodes.iter().map(|(node, place)| {
+        let path = topology.path(place.group).map(|group| group.name.clone()).collect();
+        (node, (path, topology.blocks[place.block].name.clone()))
+    });
+    places.collect()
+}
+
+/// The nodes that share this one's NVLink cluster, installed or not. None without NVLink.
+fn same_cluster(cluster: &Cluster, node: usize) -> Vec<usize> {
+    let uuid = |node: usize| cluster.nodes[node].nvml.domain().map(|domain| domain.cluster);
+    let own = uuid(node);
+    (0..cluster.nodes.len()).filter(|&peer| own.is_some() && uuid(peer) == own).collect()
+}
+
+/// Both units must be built, and the node's own must keep most of its nodes.
+fn may_recable(cluster: &Cluster, node: usize, unit: usize) -> bool {
+    let size = |unit| cluster.installed_nodes().iter().filter(|node| node.unit == unit).count();
+    let half = cluster.shape.nodes_per_unit / 2;
+    node < cluster.installed && size(unit) > half && size(cluster.nodes[node].unit) > half + 1
+}
+
+/// Returns the nodes whose clique changed.
+fn repartition(cluster: &mut Cluster, node: usize) -> Vec<usize> {
+    let peers = same_cluster(cluster, node);
+    if peers.iter().any(|&peer| peer >= cluster.installed) {
+        return Vec::new();
+    }
+    let apart = |peer: &usize| cluster.nodes[*peer].nvml.gpus[0].fabric.clique != DEFAULT_CLIQUE;
+    let (mut moved, mut clique): (Vec<_>, _) =
+        (peers.iter().copied().filter(apart).collect(), DEFAULT_CLIQUE);
+    if moved.is_empty() {
+        (moved, clique) = (peers.into_iter().take(2).collect(), 7);
+    }
+    cluster.split_partition(moved.iter().copied(), clique);
+    moved
+}
