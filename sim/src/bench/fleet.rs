@@ -1,0 +1,124 @@
+//! The aggregator under a swarm: at rest, after one change, and through a crash and reboots.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use tokio::time::sleep;
+use topofleet_common::report::FabricState;
+
+use super::{Bench, COUNT, MEBIBYTES, TIMES, Unit, percentile, rig::Rig};
+use crate::{Spec, cli::say, generate::write_fabric, model::DEFAULT_CLIQUE};
+
+const SECONDS: Unit = Unit(1, " s");
+const MILLISECONDS: Unit = Unit(0, " ms");
+/// Spans more than one keep-alive of every agent.
+const IDLE: Duration = Duration::from_secs(20);
+const CHANGES: usize = 200;
+const NO_SETTLING: &str = "[settle]\nquiet = '0s'\nprobe-wait = '0s'\n";
+
+/// The aggregator's CPU seconds and peak KiB, from its start until all have joined.
+fn cost(rig: &Rig) -> anyhow::Result<(f64, f64)> {
+    Ok((rig.aggregator.cpu_seconds()?, rig.aggregator.peak_kibibytes()?))
+}
+
+pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
+    let (few, many) = (bench.size(2_500), bench.size(25_000));
+    let small = {
+        let mut rig = Rig::start(bench, Spec::gb200(few).build(), "").await?;
+        let _swarm = rig.join().await?;
+        cost(&rig)?
+    };
+
+    say!("Aggregator with {many} agents")?;
+    let mut rig = Rig::start(bench, Spec::gb200(many).build(), "").await?;
+    let started = Instant::now();
+    let _swarm = rig.join().await?;
+    bench.note("all enrolled and published in", started.elapsed().as_secs_f64(), SECONDS)?;
+    let large = cost(&rig)?;
+    bench.note("CPU time until then", large.0, SECONDS)?;
+
+    let started = Instant::now();
+    sleep(IDLE).await;
+    let (cpu, peak) = cost(&rig)?;
+    let percent = (cpu - large.0) / started.elapsed().as_secs_f64() * 100.0;
+    let connected = rig.metric("topofleet_agents_connected").await;
+    ensure!(connected == Some(many as f64), "only {connected:?} agents stayed connected");
+    bench.note("peak memory", peak / 1024.0, MEBIBYTES)?;
+    bench.judge("peak memory an agent", peak / many as f64, Unit(1, " KiB"), 60.0)?;
+    let per_thousand = percent * 1000.0 / many as f64;
+    bench.judge("idle CPU per 1,000 agents, of a core", per_thousand, Unit(2, "%"), 1.0)?;
+    bench.judge(&format!("CPU time over that of {few} agents"), large.0 / small.0, TIMES, 12.0)?;
+    bench.judge(&format!("memory over that of {few} agents"), large.1 / small.1, TIMES, 12.0)
+}
+
+pub async fn change(bench: &mut Bench) -> anyhow::Result<()> {
+    let nodes = bench.size(16_384);
+    say!("One changed report to a new file, {nodes} agents")?;
+    let mut rig = Rig::start(bench, Spec::gb200(nodes).build(), NO_SETTLING).await?;
+    let mut swarm = rig.join().await?;
+
+    // Nodes from all over leave for a partition of their own, and then they come back.
+    let chosen = fastrand::Rng::with_seed(1).choose_multiple(0..nodes, CHANGES / 2);
+    let mut samples = Vec::new();
+    for leaving in [true, false] {
+        for &node in &chosen {
+            let clique = if leaving { 1 + node as u32 % 18 } else { DEFAULT_CLIQUE };
+            rig.cluster.split_partition([node], clique);
+            let (before, started) = (rig.stamp("block")?, Instant::now());
+            swarm.follow_node(&rig.cluster, node)?;
+            while rig.stamp("block")? == before {
+                ensure!(started.elapsed() < IDLE, "a changed report was not published");
+                sleep(Duration::from_millis(1)).await;
+            }
+            samples.push(started.elapsed().as_secs_f64() * 1000.0);
+            // What follows a publication, such as the findings, belongs to no sample.
+            sleep(started.elapsed()).await;
+        }
+    }
+    bench.note("median", percentile(&mut samples, 50), MILLISECONDS)?;
+    let tail = percentile(&mut samples, 99);
+    bench.judge(&format!("99th percentile of {}", samples.len()), tail, MILLISECONDS, 100.0)
+}
+
+pub async fn recovery(bench: &mut Bench) -> anyhow::Result<()> {
+    let nodes = bench.size(10_000);
+    say!("Recovery of {nodes} agents")?;
+    let mut rig = Rig::start(bench, Spec::gb200(nodes).build(), "").await?;
+    let mut swarm = rig.join().await?;
+    let stamps = |rig: &Rig| anyhow::Ok([rig.stamp("tree")?, rig.stamp("block")?]);
+    let rewritten = |old: [_; 2], new: [_; 2]| old.iter().zip(&new).filter(|(a, b)| a != b).count();
+
+    let (before, started) = (stamps(&rig)?, Instant::now());
+    rig.crash().await?;
+    rig.wait_for_agents(nodes).await?;
+    let back = started.elapsed().as_secs_f64();
+    bench.judge("all back after kill -9 of the aggregator", back, SECONDS, 45.0)?;
+    rig.wait_until_quiet().await?;
+    let after = stamps(&rig)?;
+    bench.judge("files written meanwhile", rewritten(before, after) as f64, COUNT, 0.0)?;
+    // Every agent has just sent its whole report again.
+    let plans = rig.plans().await? - 1.0;
+    bench.judge("plans after the first, for unchanged reports", plans, COUNT, 0.0)?;
+
+    // Whole racks, since they test more than scattered nodes do. Each goes off, comes back with
+    // its GPUs still registering, and then registers; the fabric is swept at each stage.
+    let (sound, tenth) = (rig.cluster.clone(), nodes / 10);
+    for (powered, state) in REBOOT {
+        for (node, was) in rig.cluster.nodes[..tenth].iter_mut().zip(&sound.nodes) {
+            (node.powered, node.boots) = (powered, was.boots + 1);
+            node.nvml.set_fabric(|gpu| gpu.state = state);
+        }
+        (0..tenth).try_for_each(|node| swarm.follow_node(&rig.cluster, node))?;
+        write_fabric(&rig.cluster, &rig.path(""))?;
+        rig.wait_for_agents(if powered { nodes } else { nodes - tenth }).await?;
+        rig.wait_until_quiet().await?;
+    }
+    let written = rewritten(after, stamps(&rig)?) as f64;
+    bench.judge(&format!("files written while {tenth} nodes reboot"), written, COUNT, 0.0)
+}
+
+const REBOOT: [(bool, FabricState); 3] = [
+    (false, FabricState::NotStarted),
+    (true, FabricState::InProgress),
+    (true, FabricState::Completed),
+];
