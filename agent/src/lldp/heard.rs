@@ -34,7 +34,7 @@ pub fn parse(output: &[u8]) -> Result<Vec<Heard>> {
 
 /// The switch that is heard on the first of `interfaces` to hear one. After a cable has moved, lldpd
 /// keeps the old switch for a while, so the latest counts.
-pub(super) fn switch<'a>(
+pub fn switch<'a>(
     heard: &[Heard],
     interfaces: impl Iterator<Item = &'a String>,
 ) -> Result<Attachment, String> {

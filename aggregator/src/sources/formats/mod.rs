@@ -1,15 +1,18 @@
-//! The files that people hand to topofleet. Each reader takes the bytes as they were saved (see
-//! [`topofleet_common::text`]), and its errors give the line but leave the file's name to the caller.
+//! The files that people hand to topofleet, and fabric managers' replies. A file's reader takes the
+//! bytes as they were saved (see [`topofleet_common::text`]). Its errors give the line, and leave the
+//! file's name to the caller.
 
 mod domains;
 mod json;
 mod name_map;
 mod named;
-pub(super) mod netq;
+pub mod netq;
+pub mod nmx;
 mod nodes;
 mod reports;
 mod saved;
 mod site;
+pub mod ufm;
 
 use std::io::Read;
 

@@ -14,7 +14,7 @@ use super::{json, named::Builder};
 
 /// One premises. Tiers hold devices, and pairs of devices hold cables.
 #[derive(Deserialize, PartialEq)]
-pub(in crate::sources) struct Graph {
+pub struct Graph {
     nodes: Vec<Node>,
     links: Vec<Link>,
 }
@@ -48,7 +48,7 @@ pub fn netq(input: impl Read) -> Result<SourceData> {
     cabling(&json::objects(&text::read(input)?, "a NetQ topology graph")?)
 }
 
-pub(in crate::sources) fn cabling(graphs: &[Graph]) -> Result<SourceData> {
+pub fn cabling(graphs: &[Graph]) -> Result<SourceData> {
     let mut builder = Builder::default();
     let mut owners = HashMap::new();
     for (at, graph) in
