@@ -249,7 +249,10 @@ pub(super) fn is_damaged(line: &[u8]) -> bool {
     let opens_link =
         |mut at: Cursor| at.port().is_some() && matches!(at.blanks().0, [] | [b'(' | b'"', ..]);
     let opens_listing = |mut at: Cursor| {
-        matches!(at.word(), b"SW" | b"CA" | b"RT") && at.blanks().decimal::<u16>().is_some()
+        matches!(at.word(), b"SW" | b"CA" | b"RT")
+            && at.blanks().decimal::<u16>().is_some()
+            && (at.word().iter().all(u8::is_ascii_digit))
+            && matches!(at.word(), [] | [b'0'] | [b'0', b'x', ..])
     };
     let record = |at: usize| {
         [&b"Switch"[..], b"Ca", b"Rt", b"["].iter().any(|word| line[at..].starts_with(word))

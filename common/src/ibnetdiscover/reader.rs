@@ -113,7 +113,10 @@ impl Reader {
     fn dump_of(&mut self, prefix: &[u8]) -> Result<&mut Dump, Error> {
         let prefix = prefix.trim_ascii();
         let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
-        if !prefix.strip_suffix(b":").is_some_and(|host| host.iter().all(in_name)) {
+        // A line number or a time differs on each line, and names no host.
+        let is_host =
+            |name: &[u8]| name.iter().all(in_name) && text::lossless(name).parse::<f64>().is_err();
+        if !prefix.strip_suffix(b":").is_some_and(is_host) {
             return Ok(&mut self.dump);
         }
         if self.by_host.len() == MOST_HOSTS && !self.by_host.contains_key(prefix) {

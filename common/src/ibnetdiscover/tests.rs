@@ -185,6 +185,8 @@ fn every_form_reads_the_same() {
         each_line(DUMP, |line| format!("a: {line}\nb: {line}")),
         each_line(DUMP, |line| format!("{line}\nibwarn: [71] mad_rpc: _do_madrpc failed")),
         each_line(DUMP, wrap),
+        DUMP.lines().enumerate().map(|(at, line)| format!("{at}:{line}\n")).collect(),
+        format!("{DUMP}Switch SW 3.11 (c) a vendor\nCA 'mlx5_0'\n"),
         format!("\x1b[1mroot@head\x1b[0m:~# ibnetdiscover\n[1] 4242\n{DUMP}[root@head ~]# exit"),
         format!("{}{DUMP}", warnings(["0,1,3 Attr 0x11:0".into(), "0,1 Attr 0xff90:1".into()])),
         format!("{DUMP}\u{feff}{DUMP}"),
@@ -202,6 +204,14 @@ fn every_form_reads_the_same() {
 fn an_adapter_without_a_record_is_known_from_its_switch() {
     let records = DUMP.split("\n\n").filter(|record| !record.contains("caguid=0xa088"));
     assert_eq!(cables(&whole(&records.collect::<Vec<_>>().join("\n"))), cables(&whole(DUMP)));
+}
+
+#[test]
+fn a_guid_on_two_cables_gives_two_endpoints() {
+    let twin =
+        "[3]\t\"H-0002c90300000c00\"[1](2c90300000c01)\t# \"n4 mlx5_0\" lid 13 4xNDR\n[149]\t";
+    let cabling = whole(&DUMP.replace("[149]\t\"R-", &format!("{twin}\"R-")));
+    assert_eq!(cabling.endpoints.iter().filter(|one| one.guid == Guid(0x2c90300000c01)).count(), 2);
 }
 
 #[test]

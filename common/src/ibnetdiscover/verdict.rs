@@ -40,9 +40,9 @@ fn adapters_without_records(dump: &Dump) -> Option<Gap> {
     let (count, all) = (lacking.clone().count(), adapters.count());
     let (endpoint, sighting) = lacking.clone().next()?;
     let origin = dump.origin.map(|(node, _)| node);
-    let cut = count == all
-        || lacking.any(|(endpoint, _)| Some(endpoint.node_guid) == origin)
-        || !dump.origin_has_record && count >= SEVERAL && count > all / 20;
+    let many = count == all || count >= SEVERAL && count > all / 20;
+    let cut = !dump.origin_has_record
+        && (many || lacking.any(|(endpoint, _)| Some(endpoint.node_guid) == origin));
     let cause = format!(
         "port {} leads to adapter {:?}, and {count} of {all} adapters have no record; was the file cut short?",
         endpoint.attached.port.0, endpoint.description,

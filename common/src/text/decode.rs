@@ -9,10 +9,11 @@ use super::LIMIT;
 
 /// Enough to hold tar's magic and to judge an encoding.
 const HEAD: u64 = 1024;
+const GZIP: &[u8] = b"\x1f\x8b";
 
 /// (offset, magic, what it marks) of files that are handed over by mistake.
 const BINARY: [(usize, &[u8], &str); 16] = [
-    (0, b"\x1f\x8b", "gzip data inside gzip data; unpack it once"),
+    (0, GZIP, "gzip data inside gzip data; unpack it once"),
     (0, b"PK\x03\x04", "a zip archive or an Office document; unpack it, or save it as text"),
     (0, b"\xfd7zXZ\0", "xz data; unpack it, or use gzip"),
     (0, b"\x28\xb5\x2f\xfd", "zstd data; unpack it, or use gzip"),
@@ -42,12 +43,24 @@ pub(super) fn reader<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>
     limited_reader(Box::new(input), LIMIT)
 }
 
+/// As [`reader`], but gzip data is first unpacked into nothing, so that a small file cannot fill
+/// memory on its way to the limit.
+pub(super) fn measured<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut start = take_head(&mut input)?;
+    if start.starts_with(GZIP) {
+        Limited { input: &mut input, left: LIMIT }.read_to_end(&mut start)?;
+        io::copy(&mut reader(&start[..])?, &mut io::sink())?;
+        return reader(Cursor::new(start));
+    }
+    reader(Cursor::new(start).chain(input))
+}
+
 pub(super) fn limited_reader<'a>(
     mut input: Box<dyn Read + 'a>,
     limit: u64,
 ) -> io::Result<Box<dyn Read + 'a>> {
     let mut head = take_head(&mut input)?;
-    if head.starts_with(b"\x1f\x8b") {
+    if head.starts_with(GZIP) {
         input = Box::new(Gunzip(MultiGzDecoder::new(Cursor::new(head).chain(input))));
         head = take_head(&mut input)?;
     }

@@ -45,7 +45,7 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
 /// The whole input, with `\n` ending its lines.
 pub fn read(input: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
-    decode::reader(input)?.read_to_end(&mut bytes)?;
+    decode::measured(input)?.read_to_end(&mut bytes)?;
     let length = terminal::clean(&mut bytes)?;
     bytes.truncate(length);
     let text = String::from_utf8(bytes).unwrap_or_else(|error| lossless(error.as_bytes()).into());

@@ -124,8 +124,11 @@ fn speaker(line: &str, prefixed: bool) -> Option<(Vec<NodeName>, &str)> {
         return Some((nodes, rest.trim()));
     }
     // A table, from a spreadsheet or kubectl.
-    let first = cells(line).next().filter(|_| names_domain)?;
-    Some((nodes(first)?, line.split_once(first)?.1))
+    let outer = [cells(line).next(), cells(line).last()].into_iter().flatten();
+    let (name, nodes) =
+        outer.filter(|_| names_domain).find_map(|cell| Some((cell, nodes(cell)?)))?;
+    let (before, after) = line.split_once(name)?;
+    Some((nodes, if cells(before).next().is_none() { after } else { line.rsplit_once(name)?.0 }))
 }
 
 fn uuid(cell: &str) -> Option<ClusterUuid> {
@@ -151,21 +154,14 @@ fn said(answer: &str) -> Result<Said<'_>> {
         (Some((true, _)), Some((_, cluster))) => Said::Cluster(cluster),
         (Some((false, value)), _) => value.parse().map_or(Said::NotAvailable, Said::Clique),
         (_, Some((at, cluster))) => {
-            let label = cells[at].split_once('.').map(|(_, clique)| clique);
-            let beside = cells.get(at + 1).or(cells[..at].last()).copied();
-            match label.or(beside) {
-                Some(clique) if is_not_available(clique) => Said::NotAvailable,
-                clique => {
-                    let clique =
-                        clique.and_then(|clique| clique.trim_end_matches(".0").parse().ok());
-                    Said::Domain(
-                        cluster,
-                        clique.context("the cluster UUID has no clique number beside it")?,
-                    )
-                }
-            }
+            clique(&cells, at)?.map_or(Said::NotAvailable, |clique| Said::Domain(cluster, clique))
         }
-        _ if cells.iter().any(|cell| is_not_available(cell)) => Said::NotAvailable,
+        // `nvidia-smi -q` has many other fields that can be N/A.
+        _ if field.is_some()
+            || !answer.contains(':') && cells.iter().any(|cell| is_not_available(cell)) =>
+        {
+            Said::NotAvailable
+        }
         _ if !cells.is_empty() && cells.iter().all(|cell| key(cell).is_some()) => Said::Heading,
         _ => {
             let broken = |cell: &&&str| {
@@ -179,6 +175,23 @@ fn said(answer: &str) -> Result<Said<'_>> {
             Said::Other(answer)
         }
     })
+}
+
+/// The clique of the UUID in cell `at`: after its dot, or in a cell beside it. `None` for N/A.
+fn clique(cells: &[&str], at: usize) -> Result<Option<u32>> {
+    let number = |cell: &str| cell.trim_end_matches(".0").parse::<u32>().ok();
+    if let [high, low, ..] = cells[at + 1..] {
+        let grouped = low.len() == 3 && number(high).and(number(low)).is_some();
+        ensure!(!grouped, "write the clique {high} {low} without a thousands separator");
+    }
+    let label = cells[at].split_once('.').map(|(_, clique)| clique);
+    let mut beside = label.iter().chain(cells.get(at + 1)).chain(cells[..at].last());
+    let found = beside
+        .find(|cell| is_not_available(cell) || cell.starts_with(|c: char| c.is_ascii_digit()));
+    let found = found.context("the cluster UUID has no clique number beside it")?;
+    let clique =
+        || number(found).with_context(|| format!("{:?} is not a clique number", excerpt(found)));
+    (!is_not_available(found)).then(clique).transpose()
 }
 
 impl<'a> Answers<'a> {

@@ -9,9 +9,10 @@ use super::saved::{self, excerpt};
 
 const SEPARATORS: [char; 4] = [' ', '\t', ',', ';'];
 
-/// A map of only comments is empty, as the one that distributions ship is.
+/// A file of only comments is an empty map. One with nothing in it is a failed export.
 pub fn name_map(input: impl Read) -> Result<BTreeMap<Guid, SmolStr>> {
     let text = saved::read(input, "a node name map")?;
+    ensure!(!text.trim().is_empty(), "it is empty");
     let mut map = BTreeMap::<_, SmolStr>::new();
     for (number, line) in saved::lines(&text) {
         let heading = line.to_ascii_lowercase().contains("guid") && !line.contains("0x");

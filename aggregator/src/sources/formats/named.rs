@@ -22,7 +22,8 @@ impl Builder {
     /// A switch is known by its name without the domain, as agents hear it over LLDP, unless it has
     /// a `guid` of its own.
     pub fn port(&mut self, switch: &str, guid: Option<Guid>, port: &str) -> Result<SwitchPort> {
-        ensure!(!switch.trim().is_empty(), "a switch has no name");
+        let (switch, port) = (switch.trim(), port.trim());
+        ensure!(!switch.is_empty(), "a switch has no name");
         let guid = guid.unwrap_or_else(|| switch_guid(switch));
         let switches = &mut self.cabling.switches;
         let at = *self.switches.entry(guid).or_insert_with(|| {

@@ -179,12 +179,13 @@ impl Reader {
     }
 
     fn domain(&mut self, domain: &Domain) -> Result<()> {
-        ensure!(!domain.name.is_empty(), "it has no name");
+        let name = domain.name.trim();
+        ensure!(!name.is_empty(), "it has no name");
         let none =
             || DomainAnswer::NoDomain(SmolStr::new_static("the site gives it an all-zero UUID"));
-        let answer = DomainId::from_label(&domain.name).map_or_else(none, DomainAnswer::Member);
+        let answer = DomainId::from_label(name).map_or_else(none, DomainAnswer::Member);
         for node in self.expand(&domain.nodes)? {
-            if self.claim(format!("the domain of {node}"), domain.name.to_string())? {
+            if self.claim(format!("the domain of {node}"), name.into())? {
                 self.trays.push(Tray { location: None, node: Some(node), answer: answer.clone() });
             }
         }

@@ -87,6 +87,7 @@ fn name_maps_read_the_same_however_they_were_made() {
     let read = |text: &str| name_map(text.as_bytes());
     refuses(read("0x1 \"a\"\n0x1 \"b\"\n"), "line 2: 0x0000000000000001 is named both");
     refuses(read("0x1 \"a\"\n0x2 \"gpu0"), "line 2");
+    refuses(read(""), "it is empty");
     refuses(read("2E15 a\n"), "line 1");
 }
 
@@ -94,6 +95,7 @@ fn name_maps_read_the_same_however_they_were_made() {
 fn domain_files_read_the_same_however_they_were_made() {
     let rule = "----------------";
     for text in [
+        format!("clique,uuid,node\n7,{A},n1\n7,{A},n2\n8,{A},n3\n"),
         format!("n1: {A}, 7\nn2: {A}, 7\nn1: {A}, 7\nn3: {A}, 8"),
         format!("n[1-2]: fabric.clusterUuid, fabric.cliqueId\nn[1-2]: {A}, 7\nn3: 0, {A}, 8\n"),
         format!(
@@ -137,6 +139,7 @@ fn a_damaged_domain_file_is_refused() {
         "line 2: \"0a1b2c3d-0000-4000-8\" is not a whole",
     );
     refuses(read(format!("n1: {A}, 7\nn2: {A},")), "line 2: the cluster UUID has no clique");
+    refuses(read(format!("n1,{A},\"32,766\"\n")), "thousands separator");
     refuses(read(format!("n1: {A}, 32766\nn2: {A}, 327")), "line 2: it ends early");
     refuses(read("n1: bash: nvidia-smi: command not found\n".into()), "command not found");
     refuses(read(format!("[{{\"DomainUUID\": \"{A}\"}}]")), "NMX");
