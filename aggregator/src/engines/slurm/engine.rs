@@ -6,26 +6,19 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
 use topofleet_common::{NodeName, service::Backoff};
 use topofleet_topology::{
-    Finding, Kind, ScheduledNode, Severity, Topology,
-    diff::{Diff, Grouping},
-    slurm::{self, Body, Cluster, File, Rendered},
+    Finding, ScheduledNode, Severity, Topology,
+    slurm::{self, Cluster, Rendered},
 };
 
 use super::{
     Apply, Config, Scontrol, applier,
     attempt::{Attempt, Failure},
-    folder::{self, EDITED, Folder, PROPOSED, WRITTEN},
+    folder::{self, Folder, PROPOSED, WRITTEN},
+    report::{self, Pass, Summary},
     scontrol::Running,
     site::{self, Allowed, Site},
 };
 use crate::engines::{EngineLink, EngineStatus, Revision};
-
-const UNREACHABLE: Kind = Kind::new("slurm-unreachable");
-const REFUSED: Kind = Kind::new("slurm-output-refused");
-const FAILED: Kind = Kind::new("slurm-update-failed");
-const NO_APPLIER: Kind = Kind::new("slurm-applier-absent");
-const WAS_EDITED: Kind = Kind::new("slurm-file-edited");
-const DRIFT: Kind = Kind::new("slurm-drift");
 
 /// The reconcile loop answers a new list of nodes within 10 s. Waiting for that keeps a new node
 /// from passing through `unplaced`, which would cost a second reconfigure.
@@ -50,6 +43,7 @@ pub async fn run(config: Config, mut link: EngineLink) {
         tokio::select! {
             changed = link.revisions.changed() => if changed.is_err() { return },
             () = sleep(pause) => {}
+            () = applier_arrives(&engine.config) => {}
         }
     }
 }
@@ -64,6 +58,8 @@ struct Engine {
     applied: Option<u64>,
     failed: Option<Failed>,
     retries: Backoff,
+    /// The file waits for slurmctld's next start, so a view that differs from it is no drift.
+    written_ahead: bool,
     drift: Option<(String, Instant)>,
 }
 
@@ -71,38 +67,6 @@ struct Failed {
     text: String,
     failure: Failure,
     retry_at: Instant,
-}
-
-/// What one pass has to report.
-struct Pass {
-    findings: Vec<Finding>,
-    pause: Duration,
-}
-
-/// The line for `topofleet status`: `Err` where something is in the way.
-type Summary = Result<String, String>;
-
-impl Pass {
-    fn stop(&mut self, kind: Kind, message: String, remedy: &str) -> String {
-        self.findings.push(Finding::new(kind, Severity::Warning, &message, remedy));
-        message
-    }
-
-    fn broke(&mut self, error: &anyhow::Error) -> String {
-        let remedy = "Check the rights and the free space of the [slurm] `directory`.";
-        self.stop(FAILED, format!("{error:#}"), remedy)
-    }
-
-    fn unreachable(&mut self, error: &anyhow::Error) -> String {
-        // Soon enough after a restart of slurmctld, and one ping each time.
-        self.wake_in(Duration::from_secs(5));
-        let remedy = "Check slurmctld, and that `scontrol ping` works for the daemon's user.";
-        self.stop(UNREACHABLE, format!("Slurm cannot be read: {error:#}"), remedy)
-    }
-
-    fn wake_in(&mut self, pause: Duration) {
-        self.pause = self.pause.min(pause);
-    }
 }
 
 impl Engine {
@@ -115,6 +79,7 @@ impl Engine {
             applied: None,
             failed: None,
             retries: Backoff::new(config.interval * 2, LONGEST_RETRY.max(config.interval)),
+            written_ahead: false,
             drift: None,
             config,
         }
@@ -158,10 +123,9 @@ impl Engine {
             return Ok(format!("{about}: waiting for the places of new nodes"));
         }
         let mut site = self.inspect(&running).await.map_err(|error| pass.broke(&error))?;
-        let rendered = self.render(&revision.topology, &running, &site).map_err(|error| {
-            let remedy = "Correct what it names. Slurm keeps the topology that it has.";
-            pass.stop(REFUSED, format!("Nothing is written for Slurm: {error:#}"), remedy)
-        })?;
+        let rendered = self
+            .render(&revision.topology, &running, &site)
+            .map_err(|error| pass.refused(&error))?;
         pass.findings.extend(rendered.findings.iter().cloned());
         let proposed = self.folder.copy(PROPOSED);
         folder::write(&proposed, rendered.text.as_bytes()).map_err(|error| pass.broke(&error))?;
@@ -170,7 +134,7 @@ impl Engine {
             let obstacles = site.findings.into_iter();
             pass.findings.extend(obstacles.map(|one| Finding { severity: Severity::Info, ..one }));
             let views = self.attempt(&rendered).views().await.map_err(|e| pass.unreachable(&e))?;
-            let change = preview(&views, &rendered.file);
+            let change = report::preview(views, &rendered.file);
             return Ok(format!("{about}, dry run: {change}; see {}", proposed.display()));
         }
         pass.findings.append(&mut site.findings);
@@ -226,10 +190,7 @@ impl Engine {
         let inspection = tokio::task::spawn_blocking(move || Site::inspect(&config, &running));
         let mut site = inspection.await?;
         if self.config.apply == Apply::Separate && !applier::is_running(&self.config) {
-            let message = "`topofleet slurm apply` is not running, so Slurm cannot be updated";
-            let remedy = "Start it as SlurmUser, with the daemon's configuration.";
-            let finding = Finding::new(NO_APPLIER, Severity::Warning, message, remedy);
-            site.limit(Allowed::Nothing, Some(finding));
+            site.limit(Allowed::Nothing, Some(report::no_applier()));
         }
         Ok(site)
     }
@@ -278,9 +239,13 @@ impl Engine {
         let reconfigure =
             allowed == Allowed::Reconfigure && (difference.is_some() || !same_meaning);
 
+        if let (Some(failed), None) = (&mut self.failed, &difference) {
+            // Slurm runs with it after all, so it was slow and the file is not fatal.
+            failed.failure.stopped_slurm &= failed.text != rendered.text;
+        }
         if reconfigure || !in_place {
             if let Some(difference) =
-                difference.as_ref().filter(|_| in_place && self.applied.is_some())
+                difference.as_ref().filter(|_| in_place && !self.written_ahead)
             {
                 self.drift = Some((difference.clone(), Instant::now()));
             }
@@ -311,7 +276,8 @@ impl Engine {
         }
         self.failed = None;
         self.retries.reset();
-        if difference.is_some() && !reconfigure {
+        self.written_ahead = difference.is_some() && !reconfigure;
+        if self.written_ahead {
             return Err(format!("revision {number} is written, for slurmctld's next start"));
         }
         self.applied = Some(number);
@@ -353,60 +319,20 @@ impl Engine {
     }
 
     /// Those that outlive the pass that met their cause.
-    fn lasting_findings(&self) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        if let Some(Failed { failure: Failure { cause, aftermath, stopped_slurm }, .. }) =
-            &self.failed
-        {
-            let undone = aftermath.as_ref().map_or("The previous file is back".into(), |error| {
-                format!("Going back to the previous file also failed: {error}")
-            });
-            let (severity, remedy) = match stopped_slurm {
-                true => (
-                    Severity::Critical,
-                    "slurmctld stopped answering: start it, and read its log. This file is not tried \
-                     again until topofleet is restarted.",
-                ),
-                false => (Severity::Warning, "Read slurmctld's log. The update is retried."),
-            };
-            let message = format!("Slurm did not take the new topology: {cause}. {undone}");
-            findings.push(Finding::new(FAILED, severity, message, remedy));
-        }
-        let edited = self.folder.copy(EDITED);
-        if edited.exists() {
-            let message =
-                format!("Someone edited {}, which topofleet writes", self.folder.file.display());
-            let remedy = format!(
-                "Move the edit to topofleet's configuration, and delete {}.",
-                edited.display()
-            );
-            findings.push(Finding::new(WAS_EDITED, Severity::Warning, message, remedy));
-        }
-        if let Some((difference, _)) =
-            self.drift.as_ref().filter(|(_, at)| at.elapsed() < DRIFT_SHOWN)
-        {
-            let message = format!("Within the last hour Slurm's view left the file: {difference}");
-            let remedy = "topofleet reconfigures to mend it. Find what else changes the topology.";
-            findings.push(Finding::new(DRIFT, Severity::Warning, message, remedy));
-        }
-        findings
+    fn lasting_findings(&self) -> impl Iterator<Item = Finding> {
+        let failed = self.failed.as_ref().map(|failed| report::failed(&failed.failure));
+        let drift = self.drift.as_ref().filter(|(_, at)| at.elapsed() < DRIFT_SHOWN);
+        let drift = drift.map(|(difference, _)| report::drift(difference));
+        [failed, report::edited(&self.folder), drift].into_iter().flatten()
     }
 }
 
-/// How the file would regroup what Slurm has now.
-fn preview(views: &[Body], file: &File) -> String {
-    let entry = |body: &Body| slurm::Entry {
-        name: String::new(),
-        cluster_default: false,
-        body: body.clone(),
-    };
-    let now = File { topologies: views.iter().map(entry).collect() };
-    let both = |now: bool, then: bool| !now && !then;
-    if !both(now.switches().is_empty(), file.switches().is_empty())
-        && !both(now.blocks().is_empty(), file.blocks().is_empty())
-    {
-        return "Slurm has no topology of this kind now".into();
+/// Ends when an absent `topofleet slurm apply` starts, as at boot, which saves waiting for a poll.
+async fn applier_arrives(config: &Config) {
+    if config.apply != Apply::Separate || applier::is_running(config) {
+        return std::future::pending().await;
     }
-    let grouping = |file: &File| Grouping::of_file(file.switches(), file.blocks());
-    Diff::of(&grouping(&now), &grouping(file)).summary()
+    while !applier::is_running(config) {
+        sleep(Duration::from_secs(1)).await;
+    }
 }

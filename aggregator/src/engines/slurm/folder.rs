@@ -23,6 +23,8 @@ pub const EDITED: &str = "edited";
 pub const WRITTEN: &str = "written";
 /// The previous file, while a change is unconfirmed. Empty if there was none.
 pub const UNDO: &str = "undo";
+/// Stands while the hook has yet to distribute a restored file.
+const RESTORED: &str = "restored";
 /// Its age is the time since the last reconfigure, also across restarts.
 const STAMP: &str = "reconfigured";
 
@@ -60,7 +62,7 @@ impl Folder {
     /// Puts the text in place, until [`Self::confirm`] or [`Self::restore`].
     pub fn stage(&self, text: &str) -> Result<()> {
         // An earlier undo is older, and still the last file that is known to be good.
-        if !self.is_unconfirmed() {
+        if !self.copy(UNDO).exists() {
             let (found, written) = (read(&self.file)?, read(&self.copy(WRITTEN))?);
             let readable = |bytes: &&Vec<u8>| slurm::parse(&String::from_utf8_lossy(bytes)).is_ok();
             let previous = found.as_ref().filter(readable).or(written.as_ref()).or(found.as_ref());
@@ -75,20 +77,24 @@ impl Folder {
     }
 
     pub fn is_unconfirmed(&self) -> bool {
-        self.copy(UNDO).exists()
+        self.copy(UNDO).exists() || self.copy(RESTORED).exists()
     }
 
-    /// Puts the previous file back. Follow it with [`Self::settle`].
+    /// Puts the previous file back, once, so that a later edit is not lost. Then
+    /// [`Self::settle`].
     pub fn restore(&self) -> Result<()> {
         match read(&self.copy(UNDO))? {
-            Some(previous) if previous.is_empty() => remove(&self.file),
-            Some(previous) => write(&self.file, &previous),
-            None => Ok(()),
+            Some(previous) if previous.is_empty() => remove(&self.file)?,
+            Some(previous) => write(&self.file, &previous)?,
+            None => return Ok(()),
         }
+        write(&self.copy(RESTORED), b"")?;
+        remove(&self.copy(UNDO))
     }
 
     pub fn settle(&self) -> Result<()> {
-        remove(&self.copy(UNDO))
+        remove(&self.copy(UNDO))?;
+        remove(&self.copy(RESTORED))
     }
 
     pub fn stamp(&self) -> Result<()> {
@@ -136,7 +142,8 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 /// Always readable by all, even where an editor left it private.
 pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     if fs::metadata(path).is_ok_and(|old| old.permissions().mode() & 0o004 == 0) {
-        remove(path)?;
+        // Another user's file cannot be opened up, only replaced.
+        fs::set_permissions(path, Permissions::from_mode(PUBLIC)).or_else(|_| remove(path))?;
     }
     write_if_changed(path, content, PUBLIC).map(drop)
 }
@@ -177,6 +184,10 @@ mod tests {
         folder.stage("next").unwrap();
         folder.restore().unwrap();
         assert_eq!(text(&folder.file).unwrap(), OURS, "a broken edit is nothing to go back to");
+
+        fs::write(&folder.file, "urgent").unwrap();
+        folder.restore().unwrap();
+        assert_eq!(text(&folder.file).unwrap(), "urgent");
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod config;
 mod engine;
 mod folder;
 pub mod link;
+mod report;
 mod scontrol;
 mod site;
 

@@ -1,6 +1,6 @@
 //! From a hostlist to its names.
 
-use std::ops::RangeInclusive;
+use std::{fmt::Write, ops::RangeInclusive};
 
 use topofleet_common::{InvalidId, NodeName, SmolStr};
 
@@ -105,17 +105,19 @@ fn range(text: &str) -> Result<(RangeInclusive<u64>, usize), Error> {
 
 /// Each dimension adds a character at least, so the longest name bounds the depth.
 fn multiply(name: &mut String, dimensions: &[Dimension], suffix: &str, names: &mut Vec<SmolStr>) {
-    let start = name.len();
     match dimensions.split_first() {
         None => {
             name.push_str(suffix);
             names.push(SmolStr::new(&name));
         }
         Some((Dimension { prefix, ranges }, later)) => {
+            name.push_str(prefix);
+            let start = name.len();
             for (range, width) in ranges {
                 for number in range.clone() {
                     name.truncate(start);
-                    name.push_str(&format!("{prefix}{number:0width$}"));
+                    // Writing to a string cannot fail.
+                    let _ = write!(name, "{number:0width$}");
                     multiply(name, later, suffix, names);
                 }
             }

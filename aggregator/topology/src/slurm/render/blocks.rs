@@ -4,7 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use topofleet_common::NodeName;
 
-use super::{Input, Taken, ladder};
+use super::{
+    Input, Taken,
+    ladder::{self, Slot, SlotKind},
+};
 use crate::{
     Block, Finding, Kind, SeedBlock, Severity, UNPLACED,
     slurm::{BlockName, BlockSizes, Body, Error, Version, brief, refuse},
@@ -30,16 +33,21 @@ pub(super) fn build(input: &Input, findings: &mut Vec<Finding>) -> Result<(Body,
     {
         return reduce(blocks, base, explicit, version, findings);
     }
-    // A skeleton must not change as pods come and go, so it is sized by the whole topology.
-    let mut counts: Vec<_> = blocks.iter().map(|block| block.nodes.len()).collect();
-    if options.skeleton {
-        let whole = topology.blocks.iter().map(|block| block.nodes.len());
-        counts = whole.chain(std::iter::repeat(0)).take(blocks.len()).collect();
-    } else {
-        blocks.drain(..unused_start(input, &blocks));
-        counts.drain(..counts.len() - blocks.len());
-    }
-    let sizes = ladder::sizes(&counts, base, explicit, findings);
+    let start = if options.skeleton { 0 } else { unused_start(input, &blocks) };
+    let slots = blocks.iter().enumerate().skip(start).map(|(index, block)| {
+        let ours = topology.blocks.get(index);
+        // A skeleton must not change as pods come and go, so it is sized by the whole topology.
+        let nodes =
+            if options.skeleton { ours.map(|ours| &ours.nodes) } else { Some(&block.nodes) };
+        let kind = match ours {
+            Some(Block { domain: Some(_), .. }) => SlotKind::Domain,
+            Some(ours) if ours.name != UNPLACED => SlotKind::LeafGroup,
+            _ => SlotKind::Unplaced,
+        };
+        Slot { nodes: nodes.map_or(0, Vec::len), kind }
+    });
+    let sizes = ladder::sizes(&slots.collect::<Vec<_>>(), base, explicit, findings);
+    blocks.drain(..start);
     Ok((Body::Block { blocks, sizes }, 0))
 }
 

@@ -10,16 +10,31 @@ use crate::{Finding, Kind, Severity, slurm::BlockSizes};
 
 const SIZES: Kind = Kind::new("slurm-block-sizes");
 
+/// One block, in file order.
+pub(super) struct Slot {
+    pub nodes: usize,
+    pub kind: SlotKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum SlotKind {
+    Domain,
+    LeafGroup,
+    Unplaced,
+}
+
 /// Doubles from the base to the whole cluster, less the sizes that would make Slurm refuse jobs.
-/// `counts` has the nodes of each block, in file order.
 pub(super) fn sizes(
-    counts: &[usize],
+    blocks: &[Slot],
     base: usize,
     explicit: Option<&[usize]>,
     findings: &mut Vec<Finding>,
 ) -> Vec<usize> {
+    // A job for NVLink racks is not helped by a block of other nodes that could hold it.
+    let main = blocks.iter().filter(|block| block.nodes > 0).map(|block| block.kind).min();
+    let counts = blocks.iter().map(|block| if Some(block.kind) == main { block.nodes } else { 0 });
     // In whole base blocks, so that a missing tray changes nothing.
-    let slots: Vec<_> = counts.iter().map(|count| (count + base / 2) / base).collect();
+    let slots: Vec<_> = counts.map(|count| (count + base / 2) / base).collect();
     let in_nodes =
         |factors: &[usize]| factors.iter().map(|factor| factor * base).collect::<Vec<_>>();
     if let Some(sizes) = explicit {
@@ -35,7 +50,8 @@ pub(super) fn sizes(
         return sizes.to_vec();
     }
 
-    let needed = slots.len().max(counts.iter().sum::<usize>().div_ceil(base));
+    let needed =
+        slots.len().max(blocks.iter().map(|block| block.nodes).sum::<usize>().div_ceil(base));
     let top = needed.next_power_of_two().min(BlockSizes::MAX_FACTOR);
     let full: Vec<_> = (0..=top.ilog2()).map(|level| 1 << level).collect();
     let Some(jobs) = describe(&refused(&slots, &full), base) else { return in_nodes(&full) };

@@ -90,6 +90,13 @@ fn the_ladder_reaches_the_whole_cluster_and_refuses_no_job() {
 }
 
 #[test]
+fn other_nodes_do_not_hide_what_the_racks_cannot_run() {
+    let mut topology = racks(&[18, 18, 18, 0, 18, 18, 18, 100], 18);
+    topology.blocks[7].domain = None;
+    assert_eq!(sizes(&render(&topology, Format::Block, &on("")).unwrap()), "18,288");
+}
+
+#[test]
 fn explicit_sizes_win_and_their_cost_is_stated() {
     let options = Options { block_sizes: "4,8".parse().ok(), ..on("") };
     let rendered = render(&racks(&[4; 5], 4), Format::Block, &options).unwrap();

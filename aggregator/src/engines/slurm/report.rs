@@ -1,0 +1,102 @@
+//! What the engine tells the operator.
+
+use std::time::Duration;
+
+use topofleet_topology::{
+    Finding, Kind, Severity,
+    diff::{Diff, Grouping},
+    slurm::{Body, Entry, File},
+};
+
+use super::{
+    attempt::Failure,
+    folder::{EDITED, Folder},
+};
+
+const UNREACHABLE: Kind = Kind::new("slurm-unreachable");
+const REFUSED: Kind = Kind::new("slurm-output-refused");
+const FAILED: Kind = Kind::new("slurm-update-failed");
+const NO_APPLIER: Kind = Kind::new("slurm-applier-absent");
+const WAS_EDITED: Kind = Kind::new("slurm-file-edited");
+const DRIFT: Kind = Kind::new("slurm-drift");
+
+/// What one pass has to report.
+pub struct Pass {
+    pub findings: Vec<Finding>,
+    pub pause: Duration,
+}
+
+/// The line for `topofleet status`: `Err` where something is in the way.
+pub type Summary = Result<String, String>;
+
+impl Pass {
+    fn stop(&mut self, kind: Kind, message: String, remedy: &str) -> String {
+        self.findings.push(Finding::new(kind, Severity::Warning, &message, remedy));
+        message
+    }
+
+    pub fn broke(&mut self, error: &anyhow::Error) -> String {
+        let remedy = "Check the rights and the free space of the [slurm] `directory`.";
+        self.stop(FAILED, format!("{error:#}"), remedy)
+    }
+
+    pub fn refused(&mut self, error: &anyhow::Error) -> String {
+        let remedy = "Correct what it names. Slurm keeps the topology that it has.";
+        self.stop(REFUSED, format!("Nothing is written for Slurm: {error:#}"), remedy)
+    }
+
+    pub fn unreachable(&mut self, error: &anyhow::Error) -> String {
+        // Soon enough after a restart of slurmctld, and one ping each time.
+        self.wake_in(Duration::from_secs(5));
+        let remedy = "Check slurmctld, and that `scontrol ping` works for the daemon's user.";
+        self.stop(UNREACHABLE, format!("Slurm cannot be read: {error:#}"), remedy)
+    }
+
+    pub fn wake_in(&mut self, pause: Duration) {
+        self.pause = self.pause.min(pause);
+    }
+}
+
+pub fn failed(Failure { cause, aftermath, stopped_slurm }: &Failure) -> Finding {
+    let undone = aftermath.as_ref().map_or("The previous file is back".into(), |error| {
+        format!("Going back to the previous file also failed: {error}")
+    });
+    let message = format!("Slurm did not take the new topology: {cause}. {undone}");
+    if *stopped_slurm {
+        let remedy = "slurmctld stopped answering: start it, and read its log. This file is not \
+                      tried again until topofleet is restarted.";
+        return Finding::new(FAILED, Severity::Critical, message, remedy);
+    }
+    Finding::new(FAILED, Severity::Warning, message, "Read slurmctld's log. The update is retried.")
+}
+
+pub fn edited(folder: &Folder) -> Option<Finding> {
+    let copy = Some(folder.copy(EDITED)).filter(|copy| copy.exists())?;
+    let message = format!("Someone edited {}, which topofleet writes", folder.file.display());
+    let remedy = format!("Move the edit to the configuration, and delete {}.", copy.display());
+    Some(Finding::new(WAS_EDITED, Severity::Warning, message, remedy))
+}
+
+pub fn drift(difference: &str) -> Finding {
+    let message = format!("Within the last hour Slurm's view differed from the file: {difference}");
+    let remedy = "topofleet reconfigures to mend it. Find what else changes the topology.";
+    Finding::new(DRIFT, Severity::Warning, message, remedy)
+}
+
+pub fn no_applier() -> Finding {
+    let message = "`topofleet slurm apply` is not running, so Slurm cannot be updated";
+    let remedy = "Start it as SlurmUser, with the daemon's configuration.";
+    Finding::new(NO_APPLIER, Severity::Warning, message, remedy)
+}
+
+/// How the file would regroup what Slurm has now.
+pub fn preview(views: Vec<Body>, file: &File) -> String {
+    let entry = |body| Entry { name: String::new(), cluster_default: false, body };
+    let now = File { topologies: views.into_iter().map(entry).collect() };
+    let lacks_tree = now.switches().is_empty() || file.switches().is_empty();
+    if lacks_tree && (now.blocks().is_empty() || file.blocks().is_empty()) {
+        return "Slurm has no topology of this kind now".into();
+    }
+    let grouping = |file: &File| Grouping::of_file(file.switches(), file.blocks());
+    Diff::of(&grouping(&now), &grouping(file)).summary()
+}
