@@ -1,0 +1,57 @@
+//! Slurm's files and the engine. The ignored tests run real slurmctld: see tests/peers/slurm/run.
+
+mod benchmark;
+mod commands;
+mod engine;
+mod formats;
+mod lab;
+mod live;
+mod privilege;
+mod safety;
+
+use std::path::{Path, PathBuf};
+
+use topofleet_sim::Cluster;
+use topofleet_tests::{Finished, topofleet, write};
+
+/// One ignored test for each release named, from a function that takes the release.
+macro_rules! on {
+    ($test:ident: $($release:ident),+) => {
+        mod $test {
+            $(
+                #[test]
+                #[ignore = "needs slurmctld: tests/peers/slurm/run"]
+                fn $release() {
+                    super::$test($crate::lab::Release::$release());
+                }
+            )+
+        }
+    };
+}
+pub(crate) use on;
+
+/// A model's fabric and NVLink domains, as the files that a site would save.
+struct Inputs {
+    fabric: PathBuf,
+    domains: PathBuf,
+}
+
+impl Inputs {
+    fn of(cluster: &Cluster, folder: &Path) -> Self {
+        let answers = cluster.nodes.iter().filter_map(|node| {
+            let domain = node.nvml.domain()?;
+            Some(format!("{}: {}, {}\n", node.name, domain.cluster, domain.clique?))
+        });
+        Self {
+            fabric: write(folder.join("fabric.txt"), cluster.ibnetdiscover()),
+            domains: write(folder.join("domains.txt"), answers.collect::<String>()),
+        }
+    }
+
+    fn render(&self, format: &str, flags: &[&str]) -> Finished {
+        let (fabric, domains) = (self.fabric.to_string_lossy(), self.domains.to_string_lossy());
+        let inputs =
+            ["render", "--ibnetdiscover", &fabric, "--domains", &domains, "--format", format];
+        topofleet(inputs.iter().chain(flags))
+    }
+}
