@@ -60,6 +60,9 @@ impl ConfReader {
         let Some(name) = named(fields, &mut self.node_defaults) else { return Ok(()) };
         let get = |key: &str| fields.get(key).or(self.node_defaults.get(key).map(String::as_str));
         let nodes = self.names.nodes(Some(name))?;
+        if nodes.is_empty() {
+            refuse!("NodeName has no value");
+        }
         let mut hostnames = self.names.switches(fields.get("NodeHostname"))?;
         let mut addresses = self.names.switches(fields.get("NodeAddr"))?;
         for (key, list) in [("NodeHostname", &mut hostnames), ("NodeAddr", &mut addresses)] {

@@ -56,6 +56,10 @@ impl ConfParts {
     fn add(&mut self, statement: &str) -> Result<(), Error> {
         let fields = Fields::parse(statement)?;
         let Some(&(first, value)) = fields.0.first() else { return Ok(()) };
+        // A stray quote would otherwise hide the line's nodes in its name.
+        if value.is_empty() || value.contains(['=', ' ']) {
+            refuse!("{first:.40} has no value, or more than one");
+        }
         let (name, nodes) = (value.to_owned(), fields.get("Nodes"));
         let keys: &[&str] = match first.to_ascii_lowercase().as_str() {
             "switchname" => {

@@ -24,6 +24,7 @@ fn trees() {
         ("SwitchName=a", "needs Slurm 25.05"),
         ("SwitchName=a Nodes=", "no value"),
         ("SwitchName=a b Nodes=n1", "not Key=value"),
+        ("SwitchName=\"a Nodes=n1\"", "more than one"),
         ("SwitchName=a Node=n1", "not a key"),
         ("SwitchName=a:b Nodes=n1", "cannot name"),
         ("SwitchName=a Nodes=n[1-4", "line 1: the brackets"),

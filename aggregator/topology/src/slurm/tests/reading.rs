@@ -32,6 +32,7 @@ fn slurm_conf_gives_nodes_and_partitions() {
 fn slurm_conf_mistakes_are_named() {
     for (text, expected) in [
         ("NodeName=n[1-3] NodeAddr=a,b", "NodeAddr has 2 names for 3 nodes"),
+        ("NodeName=", "NodeName has no value"),
         ("NodeName=n[1-3]\nNodeName=n3", "the node n3 is defined twice"),
     ] {
         assert_eq!(conf(text).unwrap_err().to_string(), expected);
