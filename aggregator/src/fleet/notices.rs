@@ -19,6 +19,8 @@ const GUID_CONFLICT: Kind = Kind::new("guid-conflict");
 
 /// Several of an agent's longest pauses, so that the finding stays while the agent keeps trying.
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
+/// A refused agent tries again every few seconds, for ever.
+const LOGGED_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 /// The most refused names, and the most conflicts, that findings tell of.
 const LISTED: usize = 1000;
 
@@ -27,6 +29,8 @@ pub struct Notices {
     counts: BTreeMap<Refusal, u64>,
     refused: BTreeMap<NodeName, (Refusal, IpAddr, Instant)>,
     conflicts: BTreeMap<Key, Vec<Conflict>>,
+    /// Bounded by the throttle.
+    logged: BTreeMap<(Refusal, IpAddr, Option<NodeName>), Instant>,
     refusal_lines: Throttle,
     enrolment_lines: Throttle,
 }
@@ -53,12 +57,11 @@ impl Notices {
             && remedy(refusal).is_some()
             && (self.refused.len() < LISTED || self.refused.contains_key(node))
         {
-            let before = self.refused.insert(node.clone(), (refusal, peer.ip(), Instant::now()));
-            if before.is_some_and(|(cause, address, _)| (cause, address) == (refusal, peer.ip())) {
-                return;
-            }
+            self.refused.insert(node.clone(), (refusal, peer.ip(), Instant::now()));
         }
-        if self.refusal_lines.allow() {
+        let subject = (refusal, peer.ip(), node.cloned());
+        if !self.logged.contains_key(&subject) && self.refusal_lines.allow() {
+            self.logged.insert(subject, Instant::now());
             let who = node.map_or_else(|| peer.to_string(), |node| format!("{node} at {peer}"));
             let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
             tracing::warn!("refused {who}: {refusal}{detail}");
@@ -88,6 +91,7 @@ impl Notices {
         self.refusal_lines.turn_over("refusals");
         self.enrolment_lines.turn_over("enrolments");
         self.refused.retain(|_, (_, _, at)| at.elapsed() < REMEMBERED_FOR);
+        self.logged.retain(|_, at| at.elapsed() < LOGGED_AGAIN_AFTER);
 
         let mut by_cause = BTreeMap::<Refusal, Vec<(&NodeName, IpAddr)>>::new();
         for (node, &(refusal, address, _)) in &self.refused {
