@@ -1,35 +1,27 @@
 //! Decides who sweeps what and when. No I/O and no clock: `now` is the time since its start.
 
+mod results;
+mod timer;
+
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     mem,
-    sync::Arc,
     time::Duration,
 };
 
-use topofleet_common::{
-    Guid, NodeName, SmolStr, Timestamp,
-    cabling::Cabling,
-    wire::{SweepRequest, SweepResult},
-};
-use topofleet_topology::{Source, SourceData};
+use topofleet_common::{Guid, NodeName, SmolStr, wire::SweepRequest};
+use topofleet_topology::Source;
 
+use self::timer::Timer;
 use super::{
     Config, SOURCE,
     agents::{LivePort, Sections, Skipped},
-    fabrics::{self, Fabrics, Name},
+    fabrics::{Fabrics, Name},
     owns,
 };
 use crate::event::Event;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// The waits after each failure in a row: two other agents are tried at once, and then the fabric
-/// is left alone, since it may be refusing.
-const RETRIES: [u32; 5] = [1, 1, 60, 600, 3600];
-/// From this many failures in a row the operator is told.
-const FAILURES_SHOWN: usize = 3;
-/// An incomplete sweep with more problems than this is backed off from as a refusal is.
-const FEW_PROBLEMS: usize = 8;
 /// Switches that come up one by one cause a sweep no more often than this.
 const LEAST_GAP: Duration = Duration::from_secs(15);
 /// After a start, agents have this long to reconnect, so that their ports can be skipped.
@@ -52,32 +44,6 @@ pub struct Job {
     switch: Option<Guid>,
     port: Guid,
     skipped: Skipped,
-}
-
-#[derive(Default)]
-struct Timer {
-    due: Option<Duration>,
-    running: bool,
-    failures: usize,
-    started_at: Option<Duration>,
-    /// The last agent that swept it completely.
-    sweeper: Option<NodeName>,
-    orphaned_at: Option<Duration>,
-}
-
-impl Timer {
-    fn due_by(&mut self, time: Duration) {
-        self.due = Some(self.due.map_or(time, |due| due.min(time)));
-    }
-
-    fn soon(&mut self, time: Duration, least_gap: Duration) {
-        self.due_by(self.started_at.map_or(time, |last| time.max(last + least_gap)));
-    }
-
-    fn back_off(&mut self, now: Duration) {
-        self.due_by(now + SECOND * RETRIES[self.failures.min(RETRIES.len() - 1)]);
-        self.failures += 1;
-    }
 }
 
 #[derive(Default)]
@@ -291,132 +257,4 @@ impl Scheduler {
         self.search_failed |= source == SOURCE;
         self.events.push(Event::SourceFailed { source: source.into(), error });
     }
-
-    pub fn finish(
-        &mut self,
-        mut job: Job,
-        answer: Result<SweepResult, String>,
-        observed_at: Timestamp,
-        now: Duration,
-    ) {
-        self.busy.remove(&job.node);
-        // The fabric may have turned out to be part of another meanwhile.
-        let asked = job.fabric.take();
-        let wanted = asked.as_ref().is_none_or(|name| self.timers.contains_key(name));
-        if wanted {
-            self.timer(asked.as_ref()).running = false;
-        }
-        let (node, had_switch) = (job.node.clone(), job.switch.is_some());
-        match answer.and_then(|result| accept(job, result)) {
-            Ok(result) => {
-                let home = self.home(&result.cabling);
-                if asked.as_ref() != Some(&home) {
-                    // Its interval starts afresh, but a rescan that is waiting still counts.
-                    self.timer(Some(&home)).due.take_if(|due| *due > now + SECOND);
-                }
-                self.file(&home, &node, result, observed_at, now);
-                if asked.is_none() {
-                    // Rails that are subnets of their own are found one after another.
-                    self.search.failures = 0;
-                    self.search.due_by(now);
-                } else if let Some(timer) =
-                    asked.filter(|name| *name != home).and_then(|name| self.timers.get_mut(&name))
-                {
-                    timer.due_by(now + SECOND);
-                }
-            }
-            Err(_) if !wanted => {}
-            Err(error) => {
-                let error = format!("asking {node} to sweep: {error}");
-                tracing::info!("{error}");
-                *self.failures.entry(node).or_default() += 1;
-                let timer = self.timer(asked.as_ref());
-                timer.back_off(now);
-                // Agents that cannot query at all say why themselves, and a dump may serve instead.
-                if timer.failures >= FAILURES_SHOWN && (asked.is_some() || had_switch) {
-                    self.fail(asked.as_deref().unwrap_or(SOURCE), error);
-                }
-            }
-        }
-    }
-
-    /// The fabric that a result describes. A piece that has broken away is a fabric of its own, so
-    /// that an agent on a cut-off leaf cannot make the rest disappear.
-    fn home(&self, cabling: &Cabling) -> Name {
-        let is_piece = |(name, shared): &(Name, usize)| {
-            let seen = fabrics::switch_set(cabling);
-            let on_the_rest = |(_, port): (_, LivePort)| {
-                port.attached.is_none_or(|at| !seen.contains(&at.switch))
-            };
-            !cabling.partial
-                && 2 * shared <= self.fabrics.size(name)
-                && self.ports_on(Some(name)).any(on_the_rest)
-        };
-        let closest = self.fabrics.closest(cabling).filter(|closest| !is_piece(closest));
-        closest.map_or_else(|| self.fabrics.new_name(cabling), |(name, _)| name)
-    }
-
-    fn file(
-        &mut self,
-        name: &Name,
-        node: &NodeName,
-        result: SweepResult,
-        observed_at: Timestamp,
-        now: Duration,
-    ) {
-        let SweepResult { mut cabling, queries, problems, .. } = result;
-        let partial = cabling.partial;
-        tracing::debug!(
-            "{node} swept {name}: {} switches in {queries} queries",
-            cabling.switches.len()
-        );
-        let old = self.fabrics.get(name).cloned();
-        if let Some(old) = old.as_ref().filter(|_| partial) {
-            fabrics::fill_gaps(&mut cabling, &old.cabling);
-            fabrics::tidy(&mut cabling);
-        }
-        let data = old.filter(|old| old.cabling == cabling);
-        let data = data.unwrap_or_else(|| Arc::new(SourceData { cabling, trays: Vec::new() }));
-        self.fabrics.set(name, Some(data.clone()));
-        self.events.push(Event::SourceRead { source: name.to_string(), data, observed_at });
-
-        let interval = self.config.interval;
-        let timer = self.timer(Some(name));
-        timer.orphaned_at = None;
-        if !partial {
-            (timer.failures, timer.sweeper) = (0, Some(node.clone()));
-            timer.due_by(now + interval);
-            self.failures.remove(node);
-            let absorbed = self.timers.keys().filter(|name| self.fabrics.size(name) == 0);
-            absorbed.cloned().collect::<Vec<_>>().iter().for_each(|name| self.forget(name));
-            return;
-        }
-        if problems.len() > FEW_PROBLEMS {
-            timer.failures = timer.failures.max(FAILURES_SHOWN - 1);
-        } else if timer.failures > 0 {
-            // One hung host is no reason to stop watching the rest.
-            timer.failures = RETRIES.len();
-            timer.due_by(now + interval);
-        }
-        timer.back_off(now);
-        *self.failures.entry(node.clone()).or_default() += 1;
-        let shown: Vec<_> = problems.iter().take(3).map(String::as_str).collect();
-        let more = if problems.len() > shown.len() { "; and more" } else { "" };
-        self.fail(name, format!("the sweep by {node} is incomplete: {}{more}", shown.join("; ")));
-    }
-}
-
-/// Completes a result, unless it is not about the fabric that was asked for.
-fn accept(job: Job, mut result: SweepResult) -> Result<SweepResult, String> {
-    let cabling = &mut result.cabling;
-    cabling.partial |= !result.problems.is_empty();
-    if result.skipped {
-        job.skipped.put_back(cabling);
-    }
-    fabrics::tidy(cabling);
-    let fits = match job.switch {
-        Some(guid) => cabling.switches.iter().any(|switch| switch.guid == guid),
-        None => cabling.endpoints.iter().any(|endpoint| endpoint.guid == job.port),
-    };
-    fits.then_some(result).ok_or_else(|| "its result lacks the port that it was swept from".into())
 }
