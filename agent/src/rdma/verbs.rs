@@ -33,6 +33,8 @@ use topofleet_common::{
 const GATHER: Duration = Duration::from_millis(100);
 /// Opening a device waits for its firmware.
 const OPEN_DEADLINE: Duration = Duration::from_secs(5);
+/// Some drivers send no event when a device is removed, and wait for every user to close it.
+const REMOVAL_POLL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct PortEvents {
@@ -82,14 +84,20 @@ impl PortEvents {
         let open = self.stuck.insert(task::spawn_blocking(move || Device::open(&name)));
         let opened = time::timeout(OPEN_DEADLINE, open).await?;
         self.stuck = None;
-        let device = AsyncFd::with_interest(opened??, Interest::READABLE)?;
+        // SAFETY: a device keeps its one descriptor open until it is dropped.
+        let device = unsafe { AsyncFd::register_with_interest(opened??, Interest::READABLE) };
+        let device = device.map_err(|error| error.into_parts().1)?;
         let changed = self.changed.clone();
         Ok(self.tasks.spawn(async move {
+            let fatal = ibv_event_type::IBV_EVENT_DEVICE_FATAL as u32;
             let mut alive = true;
             while alive {
-                let event = device.async_io(Interest::READABLE, Device::take_event).await;
-                alive =
-                    event.is_ok_and(|kind| kind != ibv_event_type::IBV_EVENT_DEVICE_FATAL as u32);
+                let event = device.async_io(Interest::READABLE, Device::take_event);
+                alive = match time::timeout(REMOVAL_POLL, event).await {
+                    Ok(event) => event.is_ok_and(|kind| kind != fatal),
+                    Err(_) if device.get_ref().is_present() => continue,
+                    Err(_) => false,
+                };
                 changed.notify_one();
             }
         }))
@@ -137,6 +145,12 @@ impl Device {
             return Err(io::Error::last_os_error());
         }
         Ok(device)
+    }
+
+    fn is_present(&self) -> bool {
+        // SAFETY: an open context keeps its device, whose path in sysfs is a C string.
+        let path = unsafe { CStr::from_ptr((*(*self.0.as_ptr()).device).dev_path.as_ptr()) };
+        nix::sys::stat::stat(path).is_ok()
     }
 
     /// The event's type as a number, since a newer library has types that the enum lacks.
