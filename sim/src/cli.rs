@@ -43,10 +43,11 @@ pub fn main() -> ExitCode {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
     let outcome = match command {
-        Command::Demo(args) => block_on(demo::run(args)),
+        Command::Demo(args) => block_on(demo::run(args), ExitCode::SUCCESS),
         Command::Generate(args) => generate::run(&args),
-        Command::Swarm(args) => block_on(swarm::run(args)),
-        Command::Bench(args) => block_on(bench::run(args)),
+        Command::Swarm(args) => block_on(swarm::run(args), ExitCode::SUCCESS),
+        // Success would say that every target holds.
+        Command::Bench(args) => block_on(bench::run(args), ExitCode::from(130)),
         Command::Measure(args) => bench::measure(&args),
     };
     outcome.unwrap_or_else(|error| {
@@ -63,14 +64,17 @@ pub fn main() -> ExitCode {
 }
 
 /// Runs a command until it ends or is interrupted. Either way its folders and children go.
-fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+fn block_on(
+    command: impl Future<Output = anyhow::Result<ExitCode>>,
+    if_interrupted: ExitCode,
+) -> anyhow::Result<ExitCode> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::select! {
             outcome = command => outcome,
-            _ = interrupt.recv() => Ok(ExitCode::SUCCESS),
-            _ = terminate.recv() => Ok(ExitCode::SUCCESS),
+            _ = interrupt.recv() => Ok(if_interrupted),
+            _ = terminate.recv() => Ok(if_interrupted),
         }
     })
 }

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, sleep},
 };
 use topofleet_agent::link::{self, Dialer, Request, Status};
-use topofleet_common::report::NodeReport;
+use topofleet_common::{cabling::Cabling, report::NodeReport, wire::SweepResult};
 
 use crate::{Cluster, generate::MODEL};
 
@@ -49,6 +49,8 @@ pub struct Swarm {
     members: Vec<Option<Member>>,
     joining: Arc<Semaphore>,
     tally: watch::Sender<Tally>,
+    /// What any node answers when it is asked to sweep.
+    fabric: watch::Sender<Cabling>,
 }
 
 /// One node's link, which ends when this is dropped.
@@ -73,6 +75,7 @@ impl Swarm {
             members: Vec::new(),
             joining: Arc::new(Semaphore::new(JOINING)),
             tally: watch::Sender::default(),
+            fabric: watch::Sender::default(),
         }
     }
 
@@ -82,10 +85,12 @@ impl Swarm {
 
     /// Follows the model: starts the nodes that are on, stops the rest, and sends what changed.
     pub fn follow(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
+        self.fabric.send_replace(cluster.cabling());
         self.members.truncate(cluster.installed);
         (0..cluster.installed).try_for_each(|node| self.follow_node(cluster, node))
     }
 
+    /// The same for one node. Sweeps go on showing the fabric as it was.
     pub fn follow_node(&mut self, cluster: &Cluster, node: usize) -> anyhow::Result<()> {
         while self.dialers.len() <= node / LINKS_PER_SOCKET {
             self.dialers.push(Dialer::new(self.config.clone())?);
@@ -101,7 +106,8 @@ impl Swarm {
                 let (report, reports) = watch::channel(report);
                 let dialer = self.dialers[node / LINKS_PER_SOCKET].clone();
                 let presence = Presence { tally: self.tally.clone(), connected: false };
-                let task = tokio::spawn(keep_link(dialer, reports, self.joining.clone(), presence));
+                let (fabric, joining) = (self.fabric.subscribe(), self.joining.clone());
+                let task = tokio::spawn(keep_link(dialer, reports, fabric, joining, presence));
                 self.members[node] = Some(Member { report, task });
             }
         }
@@ -138,6 +144,7 @@ impl Drop for Presence {
 async fn keep_link(
     dialer: Dialer,
     reports: watch::Receiver<NodeReport>,
+    fabric: watch::Receiver<Cabling>,
     joining: Arc<Semaphore>,
     mut presence: Presence,
 ) {
@@ -155,7 +162,8 @@ async fn keep_link(
                 // The model's report is always fresh.
                 Some(Request::Probe) => {}
                 Some(Request::Sweep { reply, .. }) => {
-                    let _ = reply.send(Err("a swarm has no fabric to sweep".into()));
+                    let cabling = fabric.borrow().clone();
+                    let _ = reply.send(Ok(SweepResult { cabling, ..SweepResult::default() }));
                 }
                 None => return,
             },

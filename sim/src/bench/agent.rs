@@ -21,7 +21,7 @@ const WINDOW: Duration = Duration::from_secs(30);
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
     let program = bench.binary("topofleet-agent")?;
     say!("Agent on an 8-rail node, outside its NVML child")?;
-    let mut rig = Rig::start(bench, Spec::superpod(AGENTS).build(), "").await?;
+    let mut rig = Rig::start(bench, Spec::superpod(AGENTS).build()).await?;
     fs::write(rig.path("agent.toml"), "")?;
     let mut agents = Vec::new();
     for node in 0..AGENTS {

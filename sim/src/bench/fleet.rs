@@ -15,6 +15,7 @@ const MILLISECONDS: Unit = Unit(0, " ms");
 const IDLE: Duration = Duration::from_secs(20);
 const CHANGES: usize = 200;
 const NO_SETTLING: &str = "[settle]\nquiet = '0s'\nprobe-wait = '0s'\n";
+const NO_SWEEPS: &str = "[sweep]\nenabled = false\n";
 
 /// The aggregator's CPU seconds and peak KiB, from its start until all have joined.
 fn cost(rig: &Rig) -> anyhow::Result<(f64, f64)> {
@@ -24,13 +25,13 @@ fn cost(rig: &Rig) -> anyhow::Result<(f64, f64)> {
 pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
     let (few, many) = (bench.size(2_500), bench.size(25_000));
     let small = {
-        let mut rig = Rig::start(bench, Spec::gb200(few).build(), "").await?;
+        let mut rig = Rig::start(bench, Spec::gb200(few).build()).await?;
         let _swarm = rig.join().await?;
         cost(&rig)?
     };
 
     say!("Aggregator with {many} agents")?;
-    let mut rig = Rig::start(bench, Spec::gb200(many).build(), "").await?;
+    let mut rig = Rig::start(bench, Spec::gb200(many).build()).await?;
     let started = Instant::now();
     let _swarm = rig.join().await?;
     bench.note("all enrolled and published in", started.elapsed().as_secs_f64(), SECONDS)?;
@@ -54,16 +55,19 @@ pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
 pub async fn change(bench: &mut Bench) -> anyhow::Result<()> {
     let nodes = bench.size(16_384);
     say!("One changed report to a new file, {nodes} agents")?;
-    let mut rig = Rig::start(bench, Spec::gb200(nodes).build(), NO_SETTLING).await?;
+    let mut rig = Rig::start(bench, Spec::gb200(nodes).build()).await?;
     let mut swarm = rig.join().await?;
+    rig.reconfigure(NO_SETTLING).await?;
 
     // Nodes from all over leave for a partition of their own, and then they come back.
-    let chosen = fastrand::Rng::with_seed(1).choose_multiple(0..nodes, CHANGES / 2);
+    let chosen =
+        fastrand::Rng::with_seed(1).choose_multiple(0..nodes, (CHANGES / 2).min(nodes / 4));
     let mut samples = Vec::new();
     for leaving in [true, false] {
         for &node in &chosen {
             let clique = if leaving { 1 + node as u32 % 18 } else { DEFAULT_CLIQUE };
             rig.cluster.split_partition([node], clique);
+            let plans = rig.plans().await?;
             let (before, started) = (rig.stamp("block")?, Instant::now());
             swarm.follow_node(&rig.cluster, node)?;
             while rig.stamp("block")? == before {
@@ -71,8 +75,10 @@ pub async fn change(bench: &mut Bench) -> anyhow::Result<()> {
                 sleep(Duration::from_millis(1)).await;
             }
             samples.push(started.elapsed().as_secs_f64() * 1000.0);
-            // What follows a publication, such as the findings, belongs to no sample.
-            sleep(started.elapsed()).await;
+            // The findings follow the file, and belong to no sample. A plan counts once they are in.
+            while rig.plans().await? == plans && started.elapsed() < IDLE {
+                sleep(Duration::from_millis(10)).await;
+            }
         }
     }
     bench.note("median", percentile(&mut samples, 50), MILLISECONDS)?;
@@ -83,7 +89,7 @@ pub async fn change(bench: &mut Bench) -> anyhow::Result<()> {
 pub async fn recovery(bench: &mut Bench) -> anyhow::Result<()> {
     let nodes = bench.size(10_000);
     say!("Recovery of {nodes} agents")?;
-    let mut rig = Rig::start(bench, Spec::gb200(nodes).build(), "").await?;
+    let mut rig = Rig::start(bench, Spec::gb200(nodes).build()).await?;
     let mut swarm = rig.join().await?;
     let stamps = |rig: &Rig| anyhow::Ok([rig.stamp("tree")?, rig.stamp("block")?]);
     let rewritten = |old: [_; 2], new: [_; 2]| old.iter().zip(&new).filter(|(a, b)| a != b).count();
@@ -96,9 +102,6 @@ pub async fn recovery(bench: &mut Bench) -> anyhow::Result<()> {
     rig.wait_until_quiet().await?;
     let after = stamps(&rig)?;
     bench.judge("files written meanwhile", rewritten(before, after) as f64, COUNT, 0.0)?;
-    // Every agent has just sent its whole report again.
-    let plans = rig.plans().await? - 1.0;
-    bench.judge("plans after the first, for unchanged reports", plans, COUNT, 0.0)?;
 
     // Whole racks, since they test more than scattered nodes do. Each goes off, comes back with
     // its GPUs still registering, and then registers; the fabric is swept at each stage.
@@ -108,13 +111,24 @@ pub async fn recovery(bench: &mut Bench) -> anyhow::Result<()> {
             (node.powered, node.boots) = (powered, was.boots + 1);
             node.nvml.set_fabric(|gpu| gpu.state = state);
         }
-        (0..tenth).try_for_each(|node| swarm.follow_node(&rig.cluster, node))?;
+        swarm.follow(&rig.cluster)?;
         write_fabric(&rig.cluster, &rig.path(""))?;
         rig.wait_for_agents(if powered { nodes } else { nodes - tenth }).await?;
         rig.wait_until_quiet().await?;
     }
     let written = rewritten(after, stamps(&rig)?) as f64;
-    bench.judge(&format!("files written while {tenth} nodes reboot"), written, COUNT, 0.0)
+    bench.judge(&format!("files written while {tenth} nodes reboot"), written, COUNT, 0.0)?;
+    drop((swarm, rig));
+
+    // An agent repeats its report only on connecting. Sweeps are off, since each is news.
+    let few = bench.size(1_000);
+    let mut rig = Rig::start_with(bench, Spec::gb200(few).build(), NO_SWEEPS).await?;
+    let _swarm = rig.join().await?;
+    rig.crash().await?;
+    rig.wait_for_agents(few).await?;
+    rig.wait_until_quiet().await?;
+    let beyond_start = rig.plans().await? - 1.0;
+    bench.judge(&format!("plans made for {few} unchanged reports"), beyond_start, COUNT, 0.0)
 }
 
 const REBOOT: [(bool, FabricState); 3] = [

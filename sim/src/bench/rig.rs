@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use nix::unistd::{SysconfVar, sysconf};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::{Pid, SysconfVar, sysconf},
+};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -70,8 +73,17 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// Publishes a tree and a block file. `settings` is TOML.
-    pub async fn start(bench: &Bench, cluster: Cluster, settings: &str) -> anyhow::Result<Self> {
+    /// Publishes a tree and a block file, with the default settings.
+    pub async fn start(bench: &Bench, cluster: Cluster) -> anyhow::Result<Self> {
+        Self::start_with(bench, cluster, "").await
+    }
+
+    /// `settings` is TOML.
+    pub async fn start_with(
+        bench: &Bench,
+        cluster: Cluster,
+        settings: &str,
+    ) -> anyhow::Result<Self> {
         let (folder, program) = (tempfile::tempdir()?, bench.binary("topofleet")?);
         write_fabric(&cluster, folder.path())?;
         fs::write(folder.path().join("topofleet.toml"), settings)?;
@@ -126,6 +138,13 @@ impl Rig {
         Ok(swarm)
     }
 
+    pub async fn reconfigure(&mut self, settings: &str) -> anyhow::Result<()> {
+        fs::write(self.path("topofleet.toml"), settings)?;
+        let id = self.aggregator.0.id().context("the aggregator has ended")?;
+        kill(Pid::from_raw(id.cast_signed()), Signal::SIGHUP)?;
+        self.wait_until_quiet().await
+    }
+
     /// Sends SIGKILL, and starts the aggregator again at once.
     pub async fn crash(&mut self) -> anyhow::Result<()> {
         self.aggregator.0.kill().await?;
@@ -164,7 +183,7 @@ impl Rig {
         .await
     }
 
-    /// Waits until no plan has been made for longer than changes take to settle.
+    /// Waits until no plan has been made for longer than a change or a sweep takes to settle.
     pub async fn wait_until_quiet(&mut self) -> anyhow::Result<()> {
         let mut last = (self.plans().await?, Instant::now());
         self.wait_for("planning to stop", async |rig| {
@@ -172,7 +191,7 @@ impl Rig {
                 Ok(plans) if plans == last.0 => {}
                 plans => last = (plans.unwrap_or_default(), Instant::now()),
             }
-            last.1.elapsed() > Duration::from_secs(3)
+            last.1.elapsed() > Duration::from_secs(5)
         })
         .await
     }

@@ -19,6 +19,7 @@ pub use gpus::{DEFAULT_CLIQUE, GpuState, Location, Nvml, Trouble};
 pub use observe::SOURCE;
 pub use spec::{Preset, Shape, Spec};
 use topofleet_common::{Guid, NodeName, SmolStr};
+use topofleet_topology::diff::counted;
 
 /// Sets of nodes, comparable whatever the groups are called.
 pub type Partition = BTreeSet<BTreeSet<NodeName>>;
@@ -154,8 +155,9 @@ impl fmt::Display for Cluster {
         let Shape { rails, units, ethernet, cores_per_plane, .. } = self.shape;
         let network = if ethernet { "Ethernet" } else { "InfiniBand" };
         let (switches, tiers) = (self.switches.len(), if cores_per_plane > 0 { 3 } else { 2 });
-        write!(out, "{} nodes in {units} units, {rails} {network} rails, ", self.nodes.len())?;
-        write!(out, "{switches} switches in {tiers} tiers")
+        let (nodes, units) = (counted(self.nodes.len(), "node"), counted(units, "unit"));
+        let rails = counted(rails, &format!("{network} rail"));
+        write!(out, "{nodes} in {units}, {rails}, {switches} switches in {tiers} tiers")
     }
 }
 

@@ -78,6 +78,12 @@ fn a_swarm_connects_every_node_and_follows_an_edited_model() {
     let words = format!("swarm --cluster . --aggregator {} --token-file", server.quic);
     let mut swarm = Process::spawn(sim(folder.path(), &words).arg(server.token_file()));
     swarm.wait_for_log("54 of 54 agents connected");
+    wait_for("every tray's domain, and a sweep", || {
+        let status = server.ask(["status", "--json"]);
+        status.code == Some(0)
+            && status.stdout.contains("sweep:")
+            && server.metric("topofleet_domains") == Some(3.0)
+    });
 
     write(path("model.toml"), "nodes = ");
     swarm.signal(Signal::SIGHUP);

@@ -6,7 +6,7 @@
 mod script;
 mod world;
 
-use script::Step;
+use script::{Action, Outage, Step};
 use topofleet_sim::Spec;
 use world::{Site, World};
 
@@ -77,4 +77,18 @@ fn eight_rails_with_no_agents_and_no_domains() {
 fn ethernet_with_lldp_and_a_fabric_manager() {
     let spec = small(Spec::spectrum_x(36).pods_of(2));
     live(&Site { spec, installed: 24, agents: true, neighbours: true });
+}
+
+/// A tray that stays out of its domain does leave its block, which the judge must notice.
+#[test]
+fn a_change_without_a_move_is_caught_and_minimised() {
+    let site = Site { spec: small(Spec::gb200(12)), installed: 12, agents: true, neighbours: true };
+    let step = |minute, outage| Step { minute, action: Action::Break { outage, minutes: 60 } };
+    let script = vec![
+        step(10, Outage::PulledCable { node: 0, rail: 0 }),
+        step(20, Outage::NoDomain { node: 3 }),
+        step(30, Outage::Reboot { node: 7 }),
+    ];
+    assert!(play(&site, &script).unwrap_err().contains("gb001-04 did not move"));
+    assert!(matches!(minimise(&site, script)[..], [Step { minute: 20, .. }]));
 }
