@@ -22,7 +22,10 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 /// `origin` names the text in an error.
 pub fn parse<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| {
+    // Text from a web page or a chat has typographic spaces and quotes.
+    let retyped =
+        |error: toml::de::Error| toml::from_str(&crate::text::plain(text)).map_err(|_| error);
+    toml::from_str(text).or_else(retyped).map_err(|error| {
         let message = error.message().trim().replace('\n', "; ");
         let before = error.span().and_then(|span| text.get(..span.start));
         let line = before.map(|before| format!(", line {}", before.matches('\n').count() + 1));
@@ -82,6 +85,13 @@ mod tests {
     #[test]
     fn a_wrong_value_names_its_key() {
         assert!(error("\nport = 'x'").starts_with("reading a.toml, line 2: `port`: invalid type"));
+    }
+
+    #[test]
+    fn pasted_spaces_and_quotes_are_read_as_typed_ones() {
+        let read = |text| parse::<Example>(text, "a.toml").unwrap().state_dir;
+        assert_eq!(read("state-dir\u{a0}= \u{201c}/a\u{201d}"), "/a");
+        assert_eq!(read("state-dir = '/a\u{a0}b'"), "/a\u{a0}b");
     }
 
     #[test]

@@ -24,18 +24,18 @@ pub fn write_if_changed(path: &Path, content: &[u8], mode: u32) -> Result<bool> 
 }
 
 fn replace(path: &Path, content: &[u8], mut mode: u32) -> io::Result<bool> {
-    let path = follow_links(path)?;
-    if let Ok(old) = fs::metadata(&path) {
+    if let Ok(old) = fs::metadata(path) {
         if !old.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        if old.len() == content.len() as u64 && fs::read(&path).is_ok_and(|old| old == content) {
+        if old.len() == content.len() as u64 && fs::read(path).is_ok_and(|old| old == content) {
             return Ok(false);
         }
         if mode & 0o077 != 0 {
             mode = old.permissions().mode() & 0o777;
         }
     }
+    let path = follow_links(path)?;
     let mut file = AtomicWriteFile::options().mode(mode).preserve_mode(false).open(&path)?;
     file.set_permissions(Permissions::from_mode(mode))?;
     file.write_all(content)?;

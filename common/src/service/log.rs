@@ -18,7 +18,8 @@ const LONGEST_LINE: usize = 4096;
 
 /// Starts logging at `info`, or as `TOPOFLEET_LOG` says. A second call does nothing.
 pub fn init() {
-    init_with("info");
+    // The Kubernetes client logs each failed request, which its engine reports once.
+    init_with("info,kube_client=off");
 }
 
 /// [`init`], with another default filter.
