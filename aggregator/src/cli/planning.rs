@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use topofleet_common::Timestamp;
 use topofleet_topology::{Hold, Ledger, Plan, Settings, diff::counted};
 
@@ -78,7 +78,13 @@ impl Planning {
         );
         // Files come first, so that a bad one leaves the state folder as it was.
         let files = read(if stored_evidence { &self.inputs } else { inputs })?;
-        let (store, mut stored) = self.open(access, stored_evidence)?;
+        let (store, mut stored) =
+            self.open(access, stored_evidence).map_err(|error| match store::is_damage(&error) {
+                true => anyhow!(
+                    "{error:#}; restore a backup, or move the file aside to start a new ledger"
+                ),
+                false => error,
+            })?;
         let now = wall_time().max(stored.time);
         add(&mut stored.known, files, now);
 

@@ -14,7 +14,7 @@ use super::{
     planning::{Access, Planning},
     print, slurm,
 };
-use crate::{config::Config, engines, reconcile::locates_a_node};
+use crate::{api, config::Config, engines, reconcile::locates_a_node};
 
 /// Print a scheduler's topology, from files
 #[derive(clap::Args)]
@@ -24,6 +24,7 @@ Examples:
   topofleet render --ibnetdiscover fabric.txt --domains domains.txt --format block
   topofleet render --ibnetdiscover fabric.txt --state-dir state --output topology.conf")]
 pub(super) struct Render {
+    /// What to print
     #[arg(long, value_enum, default_value_t = Format::Tree)]
     format: Format,
     /// Replace this file, atomically and only if the result is good and differs
@@ -56,7 +57,7 @@ enum Format {
     Labels,
     /// Kubernetes objects, as YAML
     Manifests,
-    /// The groups, blocks and places
+    /// The groups and blocks, as the HTTP API gives them
     Json,
     /// A Graphviz graph
     Dot,
@@ -69,6 +70,8 @@ impl Render {
         let mut config = self.planning.config()?;
         self.slurm.apply(&mut config.slurm);
         self.kubernetes.apply(&mut config.kubernetes);
+        config.slurm.validate().context("[slurm]")?;
+        config.kubernetes.validate().context("[kubernetes]")?;
         let access = if self.approve { Access::Approve } else { Access::Update };
         let draft = self.planning.plan(&config, access)?;
         draft.refuse_if_empty()?;
@@ -102,7 +105,7 @@ impl Render {
             Format::Imex => slurm::imex(&self.imex, topology, cluster.as_ref()),
             Format::Labels => json(&View::new(topology, &config.kubernetes.keys).labels()),
             Format::Manifests => kubernetes::manifests(&config.kubernetes, topology),
-            Format::Json => json(topology),
+            Format::Json => json(&api::model::Topology::new(None, topology)),
             Format::Dot => Ok(picture::dot(topology, &plan.findings())),
             Format::Svg => Ok(picture::svg(topology, &plan.findings())),
         }

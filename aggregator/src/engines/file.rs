@@ -7,9 +7,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use topofleet_common::service::{Backoff, PUBLIC, write_if_changed};
-use topofleet_topology::{Finding, Kind, Severity, Topology, slurm::Format};
+use topofleet_topology::{
+    Finding, Kind, Severity, Topology,
+    slurm::{Format, HEADER},
+};
 
 use super::{EngineLink, EngineStatus, slurm};
 
@@ -87,9 +90,8 @@ impl Config {
 fn keep_foreign_file(path: &Path) -> Result<()> {
     let copy = path.with_added_extension("before-topofleet");
     if path.is_file() && !copy.exists() {
-        let content = fs::read(path)?;
-        let first_line = content.split(|&byte| byte == b'\n').next().unwrap_or_default();
-        if !content.is_empty() && !String::from_utf8_lossy(first_line).contains("topofleet") {
+        let content = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
+        if !content.is_empty() && !content.starts_with(HEADER.as_bytes()) {
             write_if_changed(&copy, &content, PUBLIC)?;
         }
     }

@@ -162,7 +162,7 @@ impl Reconciler {
                 return self.raise(Finding::new(
                     RELOAD_FAILED,
                     Severity::Warning,
-                    format!("The old configuration is still in force: {error:#}."),
+                    format!("the old configuration is still in force: {error:#}"),
                     "Mend the file, check it with `topofleet validate`, and reload again.",
                 ));
             }
@@ -171,7 +171,7 @@ impl Reconciler {
         self.troubles.remove(&RELOAD_FAILED);
         self.troubles.remove(&RESTART_NEEDED);
         if !unapplied.is_empty() {
-            let message = format!("A reload cannot change {}.", unapplied.join(", "));
+            let message = format!("a reload cannot change {}", unapplied.join(", "));
             self.raise(Finding::new(
                 RESTART_NEEDED,
                 Severity::Warning,

@@ -70,7 +70,7 @@ impl Objection {
                 "Restore a backup; or wait for the agents, compare the plan with the scheduler's file, and run `topofleet approve`."
             }
         };
-        let message = format!("Nothing new is published: {}.", self.reason());
+        let message = format!("nothing new is published: {}", self.reason());
         Some(Finding::new(PUBLICATION_WITHHELD, Severity::Warning, message, remedy))
     }
 }

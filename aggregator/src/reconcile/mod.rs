@@ -13,6 +13,7 @@ mod hook;
 mod settle;
 mod show;
 mod snapshot;
+mod spare;
 mod start;
 mod step;
 
@@ -67,6 +68,7 @@ struct Reconciler {
     started_at: Timestamp,
     configured_at: Timestamp,
     store: Store,
+    spare: spare::SpareWriter,
 
     known: Known,
     dirty: Dirty,
@@ -131,6 +133,8 @@ impl Reconciler {
         if let Err(error) = self.commit(None, None, None) {
             tracing::error!("{error:#}");
         }
+        self.write_spare();
+        self.spare.finish();
     }
 
     /// Does what is due, and says how long nothing more will be.
@@ -146,8 +150,11 @@ impl Reconciler {
         } else if self.show_at <= now {
             self.show();
         }
-        let next =
-            [self.plan_at(), self.grace_ends].into_iter().flatten().fold(self.show_at, Ord::min);
+        if self.spare.due().is_some_and(|at| at <= now) {
+            self.write_spare();
+        }
+        let timers = [self.plan_at(), self.grace_ends, self.spare.due()];
+        let next = timers.into_iter().flatten().fold(self.show_at, Ord::min);
         next.since(self.clock.now())
     }
 

@@ -124,7 +124,7 @@ impl Reconciler {
                 DATABASE_DAMAGED,
                 Severity::Warning,
                 format!(
-                    "The database was damaged, and its history lost. It is kept as {}.",
+                    "the database was damaged, and its history lost; it is kept as {}",
                     copy.display()
                 ),
                 "Check the disk, then delete that file and any others of its name.",
@@ -140,10 +140,10 @@ impl Reconciler {
         let freeze = self.controls.frozen.as_ref()?;
         let published = self.published.as_ref().map(|(revision, _)| &revision.topology);
         let (severity, effect) = match published == Some(&self.planned.plan.topology) {
-            true => (Severity::Info, "No change is waiting"),
-            false => (Severity::Warning, "Changes are waiting"),
+            true => (Severity::Info, "no change is waiting"),
+            false => (Severity::Warning, "changes are waiting"),
         };
-        let message = format!("Publishing is frozen ({}). {effect}.", freeze.reason);
+        let message = format!("publishing is frozen ({}), and {effect}", freeze.reason);
         let remedy = "See what would change with `topofleet diff`, then run `topofleet resume`.";
         Some(Finding::new(FROZEN, severity, message, remedy))
     }

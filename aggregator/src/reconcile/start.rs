@@ -19,7 +19,7 @@ use crate::{
     event::{Event, Events},
     fleet::Fleet,
     sources::sweep,
-    store::{Dirty, Store, Stored},
+    store::{Dirty, Spare, Store, Stored},
 };
 
 /// Commands that may wait their turn. More callers wait to send.
@@ -46,7 +46,7 @@ impl Restored {
     /// Blocks while it reads.
     pub fn open(config: &Config) -> Result<Self> {
         let (store, mut stored) = Store::open_or_recover(&config.state_dir)?;
-        let spare = stored.published.is_none().then(|| store.read_spare()).flatten();
+        let spare = stored.published.is_none().then(|| Spare::read(&config.state_dir)).flatten();
         let recovering = spare.is_some();
         if let Some(spare) = spare {
             tracing::warn!("the database is new; going on from revision {}", spare.revision.number);
@@ -80,6 +80,7 @@ impl Restored {
             started_at: now,
             configured_at: now,
             store,
+            spare: Default::default(),
             known: stored.known,
             dirty: Dirty::default(),
             causes: Default::default(),
@@ -111,6 +112,8 @@ impl Restored {
         };
         reconciler.adopt(config);
         reconciler.causes.event("the aggregator started");
+        // A crash may have left it behind, and a backup has none.
+        reconciler.spare.outdate(now);
         reconciler.show();
         let thread = tokio::task::spawn_blocking(move || reconciler.run(inbox, queue, &stop));
         Ok((Handle { snapshots: watcher, jobs, clock, fleet, state_dir }, thread))

@@ -104,7 +104,14 @@ impl Reconciler {
         }
 
         self.troubles.remove(&INTERNAL_ERROR);
-        let findings = self.guarded(|| plan.findings()).unwrap_or_default();
+        // Faults in evidence that is still arriving, or a hold on nothing, would be false alarms.
+        let mut findings = match (starting, &self.published) {
+            (Some(_), None) => Vec::new(),
+            _ => self.guarded(|| plan.findings()).unwrap_or_default(),
+        };
+        if matches!(objection, Some(Objection::Empty | Objection::NoNodeList)) {
+            findings.retain(|finding| finding.kind.as_str() != "approval-needed");
+        }
         let (plan, settings, count) = (Arc::new(plan), Arc::new(settings), self.planned.count);
         self.planned = Planned { plan, settings, basis, at: now, took, count, objection, findings };
         stored
@@ -154,23 +161,14 @@ impl Reconciler {
             tracing::info!("revision {}: {} ({})", entry.number, entry.diff.summary(), entry.cause);
         }
         let controls = controls.filter(|new| *new != self.controls);
-        let spare_is_old = revision.is_some() || controls.is_some();
+        if revision.is_some() || controls.is_some() {
+            self.spare.outdate(time);
+        }
         if let Some(controls) = controls {
             self.controls = controls;
         }
         if let Some(ledger) = ledger {
             self.ledger = ledger;
-        }
-        if spare_is_old && let Some((revision, _)) = &self.published {
-            let spare = store::Spare::new(
-                time,
-                revision.clone(),
-                self.ledger.clone(),
-                self.controls.clone(),
-            );
-            if let Err(error) = self.store.write_spare(&spare) {
-                tracing::warn!("{error:#}");
-            }
         }
         Ok(())
     }
@@ -184,7 +182,7 @@ impl Reconciler {
         self.raise(Finding::new(
             STORE_FAILED,
             Severity::Critical,
-            format!("Nothing new is published, because it cannot be stored: {error:#}."),
+            format!("nothing new is published, because it cannot be stored: {error:#}"),
             "Free space in the state folder, or mend its disk. Publishing resumes by itself.",
         ));
         self.wake_at = Some(self.clock.now() + self.retry.next_delay());
@@ -217,7 +215,7 @@ impl Reconciler {
             let finding = Finding::new(
                 HOOK_FAILED,
                 Severity::Critical,
-                format!("The left-domain hook failed for {}: {error:#}.", brief(&nodes)),
+                format!("the left-domain hook failed for {}: {error:#}", brief(&nodes)),
                 "Drain the nodes yourself and mend the hook. `topofleet rescan` clears this.",
             );
             let raise = move |state: &mut Self| {
@@ -238,7 +236,7 @@ impl Reconciler {
             self.raise(Finding::new(
                 INTERNAL_ERROR,
                 Severity::Critical,
-                "A bug in topofleet stopped the latest plan. What is published stays.",
+                "a bug in topofleet stopped the latest plan; what is published stays",
                 "Report it, with the log and a copy from `topofleet backup`.",
             ));
             anyhow!("a bug in topofleet stopped the plan; its log has the details")

@@ -1,6 +1,6 @@
 //! Runs `ibnetdiscover` on the head node.
 
-use std::{num::NonZeroU8, time::Duration};
+use std::{io::Read, num::NonZeroU8, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -69,15 +69,12 @@ impl Source {
         }
         let limits = Limits { deadline: config.timeout, output: LARGEST_DUMP };
         let output = command::run(&mut command, limits).await?;
-        // It exits 0 however much it missed, and says so only here.
-        let missed = output.stderr.lines().any(|line| {
-            line.contains("failed") && (line.contains("DR path") || line.contains("Attr"))
-        });
+        // It exits 0 however much it missed, so the reader judges its complaints too.
+        let complaints = format!("{}\n", output.stderr);
         let dump = output.success()?;
-        let parse = move || cabled(formats::cabling(&dump[..], false)?);
-        let mut data = tokio::task::spawn_blocking(parse).await?.context("reading its output")?;
-        data.cabling.partial |= missed;
-        Ok(data)
+        let parse =
+            move || cabled(formats::cabling(complaints.as_bytes().chain(&dump[..]), false)?);
+        tokio::task::spawn_blocking(parse).await?.context("reading its output")
     }
 }
 

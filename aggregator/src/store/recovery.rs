@@ -39,6 +39,19 @@ impl Spare {
     ) -> Self {
         Self { format: FORMAT, time, revision, ledger, controls }
     }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        write_if_changed(&folder.join(SPARE), &serde_json::to_vec(self)?, PRIVATE).map(drop)
+    }
+
+    /// `None` if there is none that can be used.
+    pub fn read(folder: &Path) -> Option<Self> {
+        let path = folder.join(SPARE);
+        serde_json::from_slice::<Self>(&fs::read(&path).ok()?)
+            .inspect_err(|error| tracing::error!("reading {}: {error}", path.display()))
+            .ok()
+            .filter(|spare| spare.format <= FORMAT)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,18 +139,5 @@ impl Store {
         self.connection = connect(&self.folder)?;
         self.ledger = Arc::default();
         Ok(())
-    }
-
-    pub fn write_spare(&self, spare: &Spare) -> Result<()> {
-        write_if_changed(&self.folder.join(SPARE), &serde_json::to_vec(spare)?, PRIVATE).map(drop)
-    }
-
-    /// `None` if there is none that can be used.
-    pub fn read_spare(&self) -> Option<Spare> {
-        let path = self.folder.join(SPARE);
-        serde_json::from_slice::<Spare>(&fs::read(&path).ok()?)
-            .inspect_err(|error| tracing::error!("reading {}: {error}", path.display()))
-            .ok()
-            .filter(|spare| spare.format <= FORMAT)
     }
 }
