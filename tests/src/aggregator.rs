@@ -6,12 +6,13 @@ use std::{
     net::{SocketAddr, TcpStream},
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use serde_json::Value;
 use topofleet_common::service::{PRIVATE, write_if_changed};
 
-use crate::{Finished, PATIENCE, Process, command, finish, wait_until};
+use crate::{Finished, PATIENCE, Process, command, finish, wait_for, wait_until};
 
 #[derive(Debug)]
 pub struct Aggregator {
@@ -88,6 +89,17 @@ impl Aggregator {
         Process::spawn(self.agent_command(name).args(flags))
     }
 
+    /// Stops it, and starts it as if that much time had passed.
+    #[track_caller]
+    pub fn restart_after(&mut self, span: Duration) {
+        assert!(self.process.terminate().success());
+        let database = rusqlite::Connection::open(self.state_dir.join("topofleet.db"));
+        let later = "UPDATE singles SET value = CAST(value + ?1 AS TEXT) WHERE name = 'time'";
+        let rows = database.and_then(|sql| sql.execute(later, [span.as_millis() as i64]));
+        assert_eq!(rows, Ok(1));
+        self.restart();
+    }
+
     /// Runs an operator's command against it, as its administrator.
     pub fn ask<A: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = A>) -> Finished {
         let mut client = command("topofleet");
@@ -111,6 +123,30 @@ impl Aggregator {
     pub fn metric(&self, series: &str) -> Option<f64> {
         let (_, metrics) = self.get("/metrics")?;
         metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.ask(["status", "--json"]).json()
+    }
+
+    #[track_caller]
+    pub fn wait_for_agents(&self, count: usize) {
+        let connected = || self.metric("topofleet_agents_connected") == Some(count as f64);
+        wait_for(&format!("{count} connected agents"), connected);
+    }
+
+    /// Waits until it has made a plan, and every engine has applied the latest revision, whose
+    /// number this is.
+    #[track_caller]
+    pub fn settled(&self) -> u64 {
+        wait_until("every engine to be up to date", || {
+            let status = self.status();
+            let number = status["revision"]["number"].as_u64()?;
+            let applied =
+                status["engines"].as_array()?.iter().all(|engine| engine["applied"] == number);
+            (applied && status["ready"] == true).then_some(number)
+        })
     }
 
     /// The present findings of one kind, as `topofleet findings --json` prints them.

@@ -1,0 +1,103 @@
+//! Checking the configuration, and reloading it.
+
+use std::{fs, os::unix::net::UnixDatagram};
+
+use topofleet_tests::{Aggregator, PATIENCE, Signal, Site, topofleet, wait_for, write};
+
+#[test]
+fn validate_names_the_mistake_and_touches_nothing() {
+    let site = Site::of_racks(1);
+    let (config, state) = (site.file("topofleet.toml"), site.file("state"));
+    let validate = || topofleet(["validate", "--config", &config, "--state-dir", &state]);
+    write(&config, "\n[inputs]\nibnetdiscovery = []\n");
+    assert_eq!(
+        validate().refusal(),
+        format!(
+            "topofleet: reading {config}, line 3: unknown key `ibnetdiscovery`; did you mean `ibnetdiscover`?\n"
+        )
+    );
+    write(&config, format!("inputs.ibnetdiscover = [{:?}]", site.file("domains.txt")));
+    assert!(validate().refusal().contains("domains.txt"));
+
+    // As Notepad saves it.
+    let text = format!("\u{feff}[inputs]\r\nibnetdiscover = [{:?}]\r\n", site.file("fabric.txt"));
+    write(&config, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert!(validate().success().contains("fabric.txt"));
+    assert!(!site.path("state").exists());
+}
+
+#[test]
+fn the_documented_example_is_valid() {
+    let page = include_str!("../../../docs/configuration.md");
+    let examples: Vec<_> =
+        page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        let config: topofleet::config::Config =
+            topofleet_common::service::config::parse(example, "the page").unwrap();
+        config.validate().unwrap();
+    }
+}
+
+#[test]
+fn a_reload_applies_what_is_safe_and_a_bad_file_changes_nothing() {
+    let site = Site::of_racks(2);
+    let inputs = format!("inputs.ibnetdiscover = [{:?}]\n", site.file("fabric.txt"));
+    site.configure(&inputs);
+    let mut aggregator = Aggregator::start(site.folder(), site.flags(&[]));
+    site.wait_for_truth();
+    let before = site.outputs();
+
+    site.configure("inputs.nodes = 'gb001-[01-");
+    aggregator.process.signal(Signal::SIGHUP);
+    aggregator.wait_for_finding("reload-failed");
+    assert_eq!(site.outputs(), before);
+
+    fs::copy(site.path("fabric.txt"), site.path("moved.txt")).unwrap();
+    let inputs = inputs.replace("fabric.txt", "moved.txt");
+    site.configure(&format!("{inputs}inputs.nodes = 'gb001-[01-03]'\nslurm.poll = '5m'"));
+    aggregator.process.signal(Signal::SIGHUP);
+    wait_for("one rack", || site.published("tree").unwrap().len() == 1);
+    assert_eq!(
+        aggregator.wait_for_finding("restart-needed")["message"],
+        "a reload cannot change [slurm]"
+    );
+    assert!(aggregator.findings("reload-failed").is_empty());
+    assert!(!aggregator.status()["sources"].to_string().contains("fabric.txt"));
+}
+
+#[test]
+fn systemd_hears_of_each_stage() {
+    let site = Site::of_racks(1);
+    let systemd = UnixDatagram::bind(site.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let hear = |wanted: &[&str]| {
+        let (mut heard, mut message) = (String::new(), [0; 1024]);
+        wait_for(&wanted.join(" and "), || {
+            let length = systemd.recv(&mut message).unwrap();
+            heard += &String::from_utf8_lossy(&message[..length]);
+            wanted.iter().all(|text| heard.contains(text))
+        });
+    };
+    // The shell's process becomes the daemon, as a watched service's must.
+    let mut serve = std::process::Command::new("sh");
+    serve
+        .args(["-c", "WATCHDOG_PID=$$ exec \"$@\"", "sh"])
+        .arg(topofleet_tests::binary("topofleet"));
+    serve.args([
+        "serve",
+        "--listen=127.0.0.1:0",
+        "--http=127.0.0.1:0",
+        "--state-dir",
+        &site.file("state"),
+    ]);
+    serve.args(site.flags(&["--ibnetdiscover", &site.file("fabric.txt")]));
+    serve.env("NOTIFY_SOCKET", site.path("notify")).env("WATCHDOG_USEC", "3000000");
+    let mut daemon = topofleet_tests::Process::spawn(&mut serve);
+    hear(&["READY=1", "WATCHDOG=1", "STATUS=revision 1; 0 agents"]);
+    daemon.signal(Signal::SIGHUP);
+    hear(&["RELOADING=1", "READY=1"]);
+    daemon.signal(Signal::SIGTERM);
+    hear(&["STOPPING=1"]);
+    assert!(daemon.wait().success());
+}

@@ -1,0 +1,7 @@
+//! The aggregator's commands and its daemon, driven as an operator would.
+
+mod agents;
+mod commands;
+mod configuration;
+mod render;
+mod sources;

@@ -1,0 +1,188 @@
+//! A database that is damaged, lost, older or newer.
+
+use std::{fs, path::Path};
+
+use rusqlite::Connection;
+use topofleet_tests::{Aggregator, Site, topofleet, wait_for, write};
+
+type Damage = fn(&Path);
+
+fn edit(path: &Path, change: impl Fn(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+fn sql(path: &Path, statements: &str) {
+    Connection::open(path).unwrap().execute_batch(statements).unwrap();
+}
+
+const DAMAGE: [(&str, Damage); 5] = [
+    ("its header", |path| edit(path, |bytes| bytes[..100].fill(b'x'))),
+    ("its pages", |path| edit(path, |bytes| bytes[4096..].fill(0xa5))),
+    ("its end", |path| edit(path, |bytes| bytes.truncate(bytes.len() / 2))),
+    ("a row", |path| sql(path, "UPDATE ledger SET value = '{' WHERE name = 'gb001-01'")),
+    ("a table", |path| sql(path, "DROP TABLE agents")),
+];
+
+#[test]
+fn a_damaged_database_is_reported_and_kept_and_changes_no_output() {
+    // Without agents, a fresh start would know of no node at all.
+    let mut site = Site::of_racks(1).anonymous();
+    let mut aggregator = site.serve();
+    drop(site.agents(&aggregator));
+    let (database, before) = (site.path("state/topofleet.db"), site.outputs());
+
+    for (what, damage) in DAMAGE {
+        assert!(aggregator.process.terminate().success());
+        damage(&database);
+        let damaged = fs::read(&database).unwrap();
+        aggregator.restart();
+        aggregator.wait_for_finding("database-damaged");
+        wait_for("a plan of the files", || {
+            aggregator.status()["withheld"].as_str().is_none_or(|why| !why.starts_with("reading"))
+        });
+        aggregator.settled();
+        assert_eq!(site.outputs(), before, "{what}");
+        let copy = topofleet::store::damaged_copies(&aggregator.state_dir).pop().unwrap();
+        assert!(fs::read(&copy).unwrap() == damaged, "{what}");
+        fs::remove_file(copy).unwrap();
+    }
+
+    site.configure("settle.restart-grace = '1s'");
+    aggregator.restart();
+    site.cluster.split_partition([0], 7);
+    let _agents = site.agents(&aggregator);
+    assert!(aggregator.findings("database-damaged").is_empty());
+}
+
+#[test]
+fn damage_under_a_running_aggregator_is_mended_from_memory() {
+    let mut site = Site::of_racks(2);
+    site.configure("settle.restart-grace = '0s'");
+    let mut aggregator = site.serve_files();
+    sql(&site.path("state/topofleet.db"), "DROP TABLE ledger");
+    site.cluster.recable(0, 1);
+    site.write_dump();
+    site.wait_for_truth();
+    aggregator.wait_for_finding("database-damaged");
+    let (revision, before) = (aggregator.settled(), site.outputs());
+
+    aggregator.process.kill();
+    for name in ["fabric.txt", "domains.txt"] {
+        fs::remove_file(site.path(name)).unwrap();
+    }
+    aggregator.restart();
+    assert_eq!((aggregator.settled(), site.outputs()), (revision, before));
+    assert!(aggregator.status()["withheld"].is_null());
+}
+
+#[test]
+fn stale_evidence_is_not_published_after_the_database_is_lost() {
+    let mut site = Site::of_racks(1);
+    let mut aggregator = site.serve_files();
+    // Only the agent knows of this; the file of domains still has the old answer.
+    site.cluster.split_partition([0], 7);
+    let agent = site.agent(&aggregator, 0);
+    site.wait_for_truth();
+    let (revision, before) = (aggregator.settled(), site.outputs());
+    assert!(aggregator.process.terminate().success());
+    drop(agent);
+
+    fs::remove_file(site.path("state/topofleet.db")).unwrap();
+    aggregator.restart();
+    aggregator.wait_for_finding("publication-withheld");
+    assert_eq!((aggregator.settled(), &site.outputs()), (revision, &before));
+
+    let _agent = site.agent(&aggregator, 0);
+    wait_for("the agent's word", || aggregator.status()["withheld"].is_null());
+    assert_eq!((aggregator.settled(), site.outputs()), (revision + 1, before));
+}
+
+#[test]
+fn with_its_spare_lost_too_nothing_is_published_until_approved() {
+    let mut site = Site::of_racks(2);
+    let mut aggregator = site.serve_files();
+    let before = site.outputs();
+    assert!(aggregator.process.terminate().success());
+    for name in ["state/topofleet.db", "state/spare.json"] {
+        edit(&site.path(name), |bytes| bytes.fill(b'x'));
+    }
+    site.cluster.recable(0, 1);
+    site.write_dump();
+
+    aggregator.restart();
+    aggregator.wait_for_finding("publication-withheld");
+    assert_eq!(site.outputs(), before);
+    aggregator.ask(["approve"]).success();
+    site.wait_for_truth();
+}
+
+#[test]
+fn a_newer_database_is_refused_untouched() {
+    let site = Site::of_racks(1);
+    let mut aggregator = site.serve_files();
+    // As after a crash of a newer release, its last commit is still in the log.
+    let database = site.path("state/topofleet.db");
+    let newer = Connection::open(&database).unwrap();
+    newer
+        .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+        .unwrap();
+    aggregator.process.kill();
+    newer.execute_batch("PRAGMA user_version = 2").unwrap();
+    drop(newer);
+    let files = || {
+        ["state/topofleet.db", "state/topofleet.db-wal"]
+            .map(|name| fs::read(site.path(name)).unwrap())
+    };
+    let (before, outputs) = (files(), site.outputs());
+
+    let (config, dump) = (site.file("topofleet.toml"), site.file("fabric.txt"));
+    for command in [
+        &["serve", "--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--config", &config][..],
+        &["render", "--ibnetdiscover", &dump],
+        &["check", "--ibnetdiscover", &dump],
+        &["repack"],
+        &["backup", &site.file("copy")],
+    ] {
+        let error =
+            topofleet(command.iter().chain(&["--state-dir", &site.file("state")])).refusal();
+        assert!(error.contains("it has format 2"), "{command:?}: {error}");
+    }
+    assert!(files() == before && site.outputs() == outputs);
+}
+
+/// The files in `format-1` were made by release 0.1.0, and never change.
+#[test]
+fn a_database_of_format_1_is_served_as_it_was() {
+    let site = Site::of_racks(1);
+    write(site.path("state/topofleet.db"), include_bytes!("format-1/topofleet.db"));
+    // None of these files exists, so all that it knows is from the database.
+    let flags = [
+        "--ibnetdiscover=fabric.txt",
+        "--domains=domains.txt",
+        "--reports=reports.jsonl",
+        "--node-name-map=names.txt",
+        "--nodes=@nodes.txt",
+    ];
+    let aggregator = Aggregator::start(site.folder(), site.flags(&flags));
+    let revision = aggregator.settled();
+    let status = aggregator.status();
+    assert_eq!(status["frozen"]["reason"], "recabling rack 2");
+    assert_eq!(status["agents"]["never_seen"], 0);
+    assert!(aggregator.findings("database-damaged").is_empty());
+    let history = aggregator.ask(["history", "--json"]).json();
+    assert_eq!(history["revisions"][0]["cause"], "NVLink changed on gb001-01");
+
+    let entries = |text: &str| topofleet_topology::slurm::parse(text).unwrap();
+    let published = |name| entries(&fs::read_to_string(site.path(name)).unwrap());
+    assert_eq!(
+        published("tree").switches(),
+        entries(include_str!("format-1/tree.conf")).switches()
+    );
+    assert_eq!(published("block").blocks(), entries(include_str!("format-1/block.conf")).blocks());
+    // A new plan, from the stored evidence and ledger, is the same topology.
+    aggregator.ask(["resume"]).success();
+    assert!(aggregator.status()["withheld"].is_null());
+    assert_eq!(aggregator.settled(), revision);
+}
