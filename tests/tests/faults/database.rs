@@ -8,13 +8,13 @@ use topofleet_tests::{Aggregator, Site, topofleet, wait_for, write};
 type Damage = fn(&Path);
 
 fn edit(path: &Path, change: impl Fn(&mut Vec<u8>)) {
-    let mut bytes = fs::read(path).unwrap();
+    let mut bytes = fs::read(path).expect("a readable file");
     change(&mut bytes);
-    fs::write(path, bytes).unwrap();
+    fs::write(path, bytes).expect("a writable file");
 }
 
 fn sql(path: &Path, statements: &str) {
-    Connection::open(path).unwrap().execute_batch(statements).unwrap();
+    Connection::open(path).and_then(|sql| sql.execute_batch(statements)).expect("valid SQL");
 }
 
 const DAMAGE: [(&str, Damage); 5] = [

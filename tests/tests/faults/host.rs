@@ -33,13 +33,13 @@ impl Disk {
     }
 
     fn fill(&self) {
-        let mut filler = File::create(format!("{}/filler", self.0)).unwrap();
-        let error = io::copy(&mut io::repeat(0), &mut filler).unwrap_err();
+        let mut filler = File::create(format!("{}/filler", self.0)).expect("a new file");
+        let error = io::copy(&mut io::repeat(0), &mut filler).expect_err("a limit");
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     }
 
     fn free(&self) {
-        fs::remove_file(format!("{}/filler", self.0)).unwrap();
+        fs::remove_file(format!("{}/filler", self.0)).expect("the filler");
     }
 }
 

@@ -10,7 +10,7 @@ fn hanging(site: &Site) -> String {
 }
 
 fn wait_for_the_end_of_what_hung(site: &Site) {
-    for pid in fs::read_to_string(site.path("pids")).unwrap().lines() {
+    for pid in fs::read_to_string(site.path("pids")).expect("a hung command").lines() {
         let runs = || {
             fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(b"sleep"))
         };
