@@ -55,15 +55,14 @@ impl Access {
         }
 
         let admin_token_file = std::path::absolute(state_dir.join(ADMIN_TOKEN))?;
-        let AdminToken { secret, .. } = AdminToken::new(address)?;
-        let line = format!("{}\n", secret.expose());
-        // A full disk must not keep the daemon from starting and saying so.
+        let mut admin = AdminToken::new(address)?;
+        let line = format!("{}\n", admin.secret.expose());
+        // A full disk must not keep the daemon from starting, nor its operator from commanding it.
         if let Err(error) = write_if_changed(&admin_token_file, line.as_bytes(), PRIVATE) {
-            tracing::error!(
-                "{error:#}; commands such as `freeze` need a restart once it is mended"
-            );
+            tracing::error!("{error:#}; the last run's token, if there is one, stays in force");
+            admin = AdminToken::read(&admin_token_file).unwrap_or(admin);
         }
-        tokens.push((secret, Role::Administrator));
+        tokens.push((admin.secret, Role::Administrator));
 
         let reading_needs = if config.reading_needs_token() { Role::Reader } else { Role::Anyone };
         let mut allowed_hosts = config.allowed_hosts.clone();

@@ -47,7 +47,7 @@ impl Config {
         self.require_token.unwrap_or(!self.on_loopback() || self.read_token_file.is_some())
     }
 
-    /// Checks the keys against each other. It opens no file.
+    /// Checks the keys against each other, and that the certificate and its key can be used.
     pub fn validate(&self) -> Result<()> {
         ensure!(
             self.tls_certificate.is_some() == self.tls_key.is_some(),
@@ -65,6 +65,6 @@ impl Config {
                 "{host:?} in `allowed-hosts` is not a host name; give no scheme or port"
             );
         }
-        Ok(())
+        super::tls::Tls::configured(self).map(drop)
     }
 }

@@ -181,3 +181,45 @@ impl AsyncWrite for Connection {
         self.poll(context, AsyncWrite::poll_shutdown)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn bound() -> (TcpListener, SocketAddr) {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        (socket, address)
+    }
+
+    #[tokio::test]
+    async fn plain_text_where_it_is_not_allowed_is_told_to_use_tls() {
+        let (socket, address) = bound().await;
+        let mut caller = TcpStream::connect(address).await.unwrap();
+        caller.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
+        caller.shutdown().await.unwrap();
+        assert!(negotiate(socket.accept().await.unwrap().0, None, false).await.is_err());
+        let mut answer = Vec::new();
+        caller.read_to_end(&mut answer).await.unwrap();
+        assert_eq!(answer, USE_TLS);
+    }
+
+    #[tokio::test]
+    async fn a_mute_caller_holds_up_nobody_and_one_too_many_is_dropped() {
+        let (socket, address) = bound().await;
+        let mut listener = Listener::new(socket, None, false);
+        listener.slots[1] = Arc::new(Semaphore::new(2));
+        let _mute = TcpStream::connect(address).await.unwrap();
+        let mut served = TcpStream::connect(address).await.unwrap();
+        served.write_all(b"G").await.unwrap();
+        let (_connection, peer) = serve::Listener::accept(&mut listener).await;
+        assert_eq!(peer.address, served.local_addr().unwrap());
+
+        let mut extra = TcpStream::connect(address).await.unwrap();
+        let mut byte = [0];
+        tokio::select! {
+            _ = serve::Listener::accept(&mut listener) => panic!("a third was served"),
+            read = extra.read(&mut byte) => assert_eq!(read.unwrap(), 0),
+        }
+    }
+}

@@ -8,7 +8,7 @@ use axum::extract::{
 };
 use topofleet_common::{
     DomainAnswer, NodeName, SmolStr, natural_order,
-    report::{FabricState, Gpu, NodeReport},
+    report::{FabricState, Gpu, NodeReport, PhysicalState, RdmaPort},
 };
 use topofleet_topology::{PortDetail, hostlist};
 
@@ -177,7 +177,7 @@ fn detail(view: &View<'_>, name: &str) -> Option<model::NodeDetail> {
         kernel: report.and_then(|report| Some(report.host.as_ref()?.kernel.to_string())),
         driver: nvlink.and_then(|nvlink| nvlink.driver.as_deref()).map(Into::into),
         gpus: nvlink.iter().flat_map(|nvlink| &nvlink.gpus).map(|g| gpu(g, &faults)).collect(),
-        ports: detail.ports.into_iter().map(|detail| port(view, detail)).collect(),
+        ports: detail.ports.into_iter().map(|detail| port(view, detail, report)).collect(),
         findings,
     })
 }
@@ -207,13 +207,24 @@ fn gpu(gpu: &Gpu, faults: &[String]) -> model::Gpu {
     }
 }
 
-fn port(view: &View<'_>, port: PortDetail) -> model::Port {
+fn port(view: &View<'_>, port: PortDetail, report: Option<&NodeReport>) -> model::Port {
+    let mut own =
+        report.and_then(|report| report.rdma.as_ref()).into_iter().flat_map(|rdma| &rdma.ports);
+    let is_this = |own: &RdmaPort| {
+        own.device == port.device || (port.guid.is_some() && own.port_guid == port.guid)
+    };
+    let up = port.attached.is_some()
+        || own
+            .find(|own| is_this(own))
+            .is_some_and(|own| own.physical_state == PhysicalState::LinkUp);
     let (switch, switch_port) = port.attached.unzip();
     model::Port {
         device: port.device,
         guid: port.guid.filter(|guid| !guid.is_derived()).map(|guid| guid.to_string()),
         lid: port.lid.filter(|&lid| lid > 0),
-        rate: port.rate.megabits().map(|_| port.rate.to_string()),
+        // A port that is down still shows some rate.
+        rate: port.rate.megabits().filter(|_| up).map(|_| port.rate.to_string()),
+        up,
         switch,
         switch_port,
         compute: port.compute,

@@ -115,7 +115,11 @@ impl<'a> View<'a> {
             reported_at: engine.at.map(|time| self.time(time)),
         });
         model::Status {
-            health: if hold.is_some() { worst.max(Health::Warning) } else { worst },
+            health: if hold.is_some() || !snapshot.ready {
+                worst.max(Health::Warning)
+            } else {
+                worst
+            },
             ready: snapshot.ready,
             version: env!("CARGO_PKG_VERSION").into(),
             now: self.time(self.app.handle.now()),

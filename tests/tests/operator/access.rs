@@ -74,6 +74,9 @@ fn an_address_off_loopback_is_refused_without_tls() {
         topofleet(["validate", "--config", config.to_str().unwrap()])
     };
     assert!(validate("").refusal().contains("`tls-certificate`"));
+    let absent = folder.path().join("absent.crt");
+    let error = validate(&format!("tls-certificate = {absent:?}\ntls-key = {absent:?}")).refusal();
+    assert!(error.contains("absent.crt"), "{error}");
     validate("allow-plaintext = true").success();
 }
 

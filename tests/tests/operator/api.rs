@@ -85,6 +85,7 @@ fn an_aggregator_with_nothing_to_publish_is_alive_and_not_ready() {
     let server = Aggregator::start(folder.path(), ["--nodes", "n[1-4]"]);
     assert_eq!(server.get("/healthz"), Some((200, "OK\n".into())));
     wait_for("the reason", || server.ask(["status"]).stdout.contains("only 0 of 4 nodes"));
+    assert_eq!(server.ask(["status"]).code, Some(1));
     assert_eq!(server.get("/readyz").unwrap().0, 503);
     assert_eq!(server.metric("topofleet_ready"), Some(0.0));
     assert!(server.ask(["diff"]).success().contains("+ n[1-4]"));

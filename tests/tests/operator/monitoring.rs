@@ -75,6 +75,7 @@ fn the_pictures_parse_and_show_every_node() {
     };
     let titles = "count(//*[local-name()='title'][starts-with(., 'gb00')])";
     assert_eq!(run("xmllint", &["--xpath", titles, "-"], &picture("svg")).trim(), "72");
+    assert!(site.read("svg").contains("<title>gb001-01: "), "the fault is not drawn");
     let layout = run("dot", &["-Tplain"], &picture("dot"));
     assert!(
         layout.contains("gb004-[01-18]") && layout.contains("slow-link\\ngb001-01"),

@@ -119,7 +119,9 @@ pub struct Port {
     pub lid: Option<u16>,
     /// Such as `4xNDR`.
     pub rate: Option<String>,
-    /// Null without a live cable.
+    /// Whether it has a link.
+    pub up: bool,
+    /// Null if it is down, or if no source shows the far end.
     pub switch: Option<String>,
     pub switch_port: Option<String>,
     /// Whether this cable counts towards the tree.

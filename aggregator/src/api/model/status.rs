@@ -9,7 +9,8 @@ use super::{Health, Time};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
-    /// The worst finding that is not silenced. At least `warning` while something awaits approval.
+    /// The worst finding that is not silenced. At least `warning` while it is not ready, or while
+    /// something awaits approval.
     pub health: Health,
     pub ready: bool,
     pub version: String,

@@ -109,7 +109,7 @@ function highlight() {
   const found = searchText() ? matches() : null;
   const finding = findings.findings.find(({ id, nodes }) => id === chosen("finding") && nodes.length > 0);
   const names = node && typeof node !== "string" ? [node.name] : (finding?.nodes ?? found);
-  map.light(names);
+  map.light(names, node === null);
   byId("matches").textContent = found ? `${counted(found.length, "node")} found` : "";
   if (scrollWanted) map.reveal(names?.[0]);
   scrollWanted = false;

@@ -45,6 +45,14 @@ export function link(text, target, classes = "") {
   return anchor;
 }
 
+/**
+ * Sets what is between backticks as code.
+ * @param {string} text
+ */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((piece, at) => (at % 2 ? make("code", "", piece) : piece));
+}
+
 /** @param {number} count */
 export function number(count) {
   return count.toLocaleString("en");

@@ -1,6 +1,6 @@
 // Everything around the map: the figures, the notices, the findings and one node's details.
 
-import { ago, byId, counted, link, make, number, show } from "./dom.js";
+import { ago, byId, counted, link, make, number, prose, show } from "./dom.js";
 
 /** A finding about more nodes shows their hostlist in place of links. */
 const MOST_LINKS = 4;
@@ -64,7 +64,7 @@ function card(finding, chosen) {
     `finding ${silence ? "silenced" : severity}${chosen ? " chosen" : ""}`,
     make("h3", "", title, make("span", "", silence ? "silenced" : severity)),
     make("p", "message", message),
-    make("p", "remedy", silence ? `Silenced: ${silence.reason}` : remedy),
+    make("p", "remedy", ...prose(silence ? `Silenced: ${silence.reason}` : remedy)),
     where.length > 0 && make("p", "where", ...where),
   );
 }
@@ -104,15 +104,16 @@ function cable(port, node, status) {
   const blamed = node.findings.find(
     ({ message, silence }) => !silence && message.split(/[^\w-]+/).includes(port.device),
   );
-  const notes = [port.guid, port.lid !== null && `LID ${port.lid}`, `${port.source}, ${ago(port.observed_at, status)}`];
-  const kind = !port.switch ? "down" : port.compute ? "" : "other";
+  const witness = `${port.source.split("/").pop()}, ${ago(port.observed_at, status)}`;
+  const notes = [port.guid, port.lid !== null && `LID ${port.lid}`, witness];
+  const kind = !port.up ? "down" : port.compute ? "" : "other";
   return make(
     "li",
     `cable ${kind} ${blamed?.severity ?? ""}`,
     make("b", "", port.device),
-    make("span", "wire", port.switch ? (port.rate ?? "") : ""),
-    make("b", "", port.switch ?? "no link", make("span", "", port.switch ? ` port ${port.switch_port}` : "")),
-    make("small", "", [kind === "other" && "not a compute fabric", ...notes].filter(Boolean).join(" · ")),
+    make("span", "wire", port.rate ?? ""),
+    make("b", "", port.switch ?? (port.up ? "far end unknown" : "no link"), make("span", "", port.switch ? ` port ${port.switch_port}` : "")),
+    make("small", "", [!!port.switch && !port.compute && "not a compute fabric", ...notes].filter(Boolean).join(" · ")),
   );
 }
 
@@ -126,7 +127,7 @@ export function detail(status, node) {
   if (node === null) return;
   const back = link("‹ All findings", {}, "back");
   if (typeof node === "string") {
-    show(byId("detail"), [back, make("p", "empty", node)]);
+    show(byId("detail"), [back, make("p", "empty", ...prose(node))]);
     return;
   }
   const { state, version, silent_since } = node.agent;

@@ -43,6 +43,7 @@ interface Port {
   rate: string | null;
   switch: string | null;
   switch_port: string | null;
+  up: boolean;
   compute: boolean;
   source: string;
   observed_at: string;

@@ -84,3 +84,26 @@ impl Outputs {
         config.engines().iter().any(|&(on, _)| on == engine).then_some(parameters)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use topofleet_common::service::config::parse;
+
+    use super::{super::job::Job, *};
+
+    #[test]
+    fn a_request_may_repeat_the_configuration_and_not_differ_from_it() {
+        let config = "publish = ['kubernetes']\n[kubernetes]\nnode-selector = { gpu = 'yes' }\n\
+                      [[netq]]\nurl = 'https://netq.example.org/'";
+        let outputs = Outputs::of(&parse(config, "a.toml").unwrap());
+        let ask = |name: &str, selector| {
+            let provider =
+                json!({"name": "netq", "params": {"apiUrl": "https://netq.example.org"}});
+            let engine = json!({"name": name, "params": {"nodeSelector": {"gpu": selector}}});
+            Job::new(json!({"provider": provider, "engine": engine}), &outputs)
+        };
+        assert!(matches!(ask("", "yes"), Ok(Job::Wake(engine)) if engine == "kubernetes"));
+        assert!(ask("k8s", "no").is_err_and(|error| error.message.contains("params.nodeSelector")));
+        assert!(ask("slinky", "yes").is_err_and(|error| error.message.contains("it is off")));
+    }
+}

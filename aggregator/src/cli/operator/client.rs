@@ -173,6 +173,9 @@ impl Client {
         }
         match serde_json::from_slice(&body) {
             Ok(model::Error { error }) => bail!(error),
+            Err(_) if status == StatusCode::URI_TOO_LONG => {
+                bail!("the hostlist is too long; fold it")
+            }
             Err(_) => {
                 bail!("{} answers {status}; is it topofleet's HTTP port?", self.server.borrow())
             }

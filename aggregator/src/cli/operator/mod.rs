@@ -21,8 +21,8 @@ use self::{client::Common, screen::Screen};
 pub enum Command {
     /// Show the cluster's health on one screen
     ///
-    /// Exits 0 if all is well, 1 on a warning or worse or while something awaits approval, and 2 if
-    /// the aggregator cannot be asked.
+    /// Exits 0 if all is well, and 2 if the aggregator cannot be asked. Exits 1 on a warning or
+    /// worse, while nothing is published, and while something awaits approval.
     #[command(after_help = "Examples:\n  topofleet status\n  topofleet status --json | jq .agents")]
     Status(Common),
 

@@ -147,6 +147,7 @@ fn hardware(screen: &mut Screen, detail: &NodeDetail) {
     if !detail.ports.is_empty() {
         let rows = detail.ports.iter().map(|port| {
             let (tone, role) = match (&port.switch, port.compute) {
+                (None, _) if port.up => (FAINT, "unknown"),
                 (None, _) => (style(Health::Warning), "no link"),
                 (_, true) => (PLAIN, "compute"),
                 (_, false) => (FAINT, "other"),

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use topofleet_common::NodeName;
 
 use super::{Run, colour, runs, tint, visible, worst_findings};
-use crate::{Finding, Severity, Topology, diff::counted};
+use crate::{Finding, Severity, Topology, UNPLACED, diff::counted};
 
 /// The side of a node's square and the gap after it, in pixels like the others.
 const CELL: usize = 16;
@@ -17,12 +17,14 @@ const HEADER: usize = 56;
 const LETTER: usize = 7;
 
 pub fn svg(topology: &Topology, findings: &[Finding]) -> String {
-    let picture = Picture { topology, worst: worst_findings(findings) };
+    let picture = Picture { topology, findings: findings.len(), worst: worst_findings(findings) };
     fmt::from_fn(|out| picture.write(out)).to_string()
 }
 
 struct Picture<'a> {
     topology: &'a Topology,
+    /// Those about switches colour no node, so the title counts them all.
+    findings: usize,
     worst: HashMap<&'a NodeName, &'a Finding>,
 }
 
@@ -83,16 +85,22 @@ impl<'a> Picture<'a> {
         let roots = (0..groups.len()).rev().filter(|&index| groups[index].parent.is_none());
         let mut frames: Vec<_> = roots.map(|index| self.group_frame(index)).collect();
         let (width, height) = pack(&mut frames, HEADER);
-        let width = width.max(480);
+        let width = width.max(600);
         writeln!(
             out,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
              viewBox=\"0 0 {width} {height}\" font-family=\"monospace\" font-size=\"11.5\" \
              fill=\"#1d2733\">\n<rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>"
         )?;
-        let leaves = groups.iter().filter(|group| group.children.is_empty()).count();
+        let leaves =
+            groups.iter().filter(|group| group.tier == 0 && group.name != UNPLACED).count();
         let domains = blocks.iter().filter(|block| block.domain.is_some()).count();
-        let counts = [(nodes.len(), "node"), (leaves, "leaf group"), (domains, "NVLink domain")];
+        let counts = [
+            (nodes.len(), "node"),
+            (leaves, "leaf group"),
+            (domains, "NVLink domain"),
+            (self.findings, "finding"),
+        ];
         let title = counts.map(|(count, noun)| counted(count, noun)).join(", ");
         writeln!(out, "<text x=\"{PAD}\" y=\"20\" font-size=\"14\">{title}</text>")?;
         let severities = [Severity::Info, Severity::Warning, Severity::Critical].map(Some);

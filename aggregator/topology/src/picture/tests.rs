@@ -40,7 +40,7 @@ fn example() -> (Topology, Vec<Finding>) {
 fn svg_shows_each_node_in_its_worst_colour_and_keeps_text_as_text() {
     let (topology, findings) = example();
     let picture = svg(&topology, &findings);
-    assert!(picture.contains("3 nodes, 1 leaf group, 1 NVLink domain"));
+    assert!(picture.contains("3 nodes, 1 leaf group, 1 NVLink domain, 2 findings"));
     assert!(picture.contains(&format!("fill=\"{}\"><title>n1</title>", colour(None))));
     let critical = colour(Some(Severity::Critical));
     assert!(picture.contains(&format!("fill=\"{critical}\"><title>n3: &lt;/title&gt;")));
