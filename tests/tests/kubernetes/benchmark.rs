@@ -1,6 +1,7 @@
 //! The labels engine at 2,000 Nodes, against a bare patch loop on the same server.
 
 use std::{
+    fs,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -27,6 +28,20 @@ use crate::{
 
 const SIZE: usize = 2000;
 const ROUNDS: usize = 5;
+
+/// How long `work` says it took, and the CPU time that this process and the servers spent on it.
+/// The CPU time hardly depends on what else the machine does.
+fn measure(work: impl FnOnce() -> Duration) -> [f64; 3] {
+    let cpu_seconds = |pid: &str| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum::<f64>()
+    };
+    let pids = fs::read_to_string(api::state("pids")).unwrap();
+    let now = || (cpu_seconds("self"), pids.split_whitespace().map(cpu_seconds).sum::<f64>());
+    let (before, elapsed, after) = (now(), work(), now());
+    [elapsed.as_secs_f64(), after.0 - before.0, after.1 - before.1]
+}
 
 /// Sends each Node its patch, as many at once as the engine does.
 fn patch_all(client: &Client, patches: &[(String, Value)]) -> Duration {
@@ -101,18 +116,20 @@ fn benchmark_labelling_2000_nodes() {
     let (account, mut ratios) = (api::client(&site.path("kubeconfig")), Vec::new());
     for round in 1..=ROUNDS {
         patch_all(&ADMIN, &unset);
-        let bare = patch_all(&account, &set);
+        let bare = measure(|| patch_all(&account, &set));
         patch_all(&ADMIN, &unset);
-        let engine = run_engine(&site, &[&topology]);
+        let engine = measure(|| run_engine(&site, &[&topology]));
         site.expect_writes(2 * SIZE * round);
-        ratios.push(engine.as_secs_f64() / bare.as_secs_f64());
         println!(
-            "first labelling: engine {engine:.1?}, bare loop {bare:.1?}, ratio {:.2}",
-            ratios[round - 1]
+            "seconds elapsed, of client CPU and of server CPU: engine {engine:.2?}, bare {bare:.2?}"
         );
+        ratios.push([0, 1, 2].map(|column| engine[column] / bare[column]));
     }
-    ratios.sort_by(f64::total_cmp);
-    println!("median ratio: {:.2} (target: at most 1.25)", ratios[ROUNDS / 2]);
+    let medians = [0, 1, 2].map(|column| {
+        ratios.sort_by(|a, b| a[column].total_cmp(&b[column]));
+        ratios[ROUNDS / 2][column]
+    });
+    println!("median ratios: {medians:.2?}; the target for the first is at most 1.25");
 
     let before = site.writes();
     let restart = run_engine(&site, &[&topology, &topology]);
