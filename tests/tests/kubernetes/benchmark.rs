@@ -51,7 +51,7 @@ fn patch_all(client: &Client, patches: &[(String, Value)]) -> Duration {
         client.request_text(request.unwrap()).await.unwrap();
     };
     let (start, concurrency) = (Instant::now(), kubernetes::Config::default().concurrency);
-    RUNTIME.block_on(stream::iter(patches).for_each_concurrent(concurrency, |it| send(it)));
+    RUNTIME.block_on(stream::iter(patches).for_each_concurrent(concurrency, send));
     start.elapsed()
 }
 
@@ -97,7 +97,7 @@ fn benchmark_labelling_2000_nodes() {
             .await
             .unwrap();
     };
-    RUNTIME.block_on(stream::iter(0..SIZE).for_each_concurrent(16, |node| create(node)));
+    RUNTIME.block_on(stream::iter(0..SIZE).for_each_concurrent(16, create));
 
     let now = SystemTime::now().into();
     let topology =
