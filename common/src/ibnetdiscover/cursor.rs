@@ -7,13 +7,13 @@ use crate::Guid;
 pub(super) struct Cursor<'a>(pub &'a [u8]);
 
 impl<'a> Cursor<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn take<const N: usize>(&mut self, mark: &[u8; N]) -> Option<()> {
         self.0 = self.0.split_first_chunk().filter(|(head, _)| *head == mark)?.1;
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn blanks(&mut self) -> &mut Self {
         while let [b' ' | b'\t', rest @ ..] = self.0 {
             self.0 = rest;
@@ -28,7 +28,7 @@ impl<'a> Cursor<'a> {
         word
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decimal<T: TryFrom<u32>>(&mut self) -> Option<T> {
         let (mut value, length) = (0_u32, self.0.len());
         while let [digit @ b'0'..=b'9', rest @ ..] = self.0 {
@@ -38,36 +38,28 @@ impl<'a> Cursor<'a> {
         T::try_from(value).ok().filter(|_| self.0.len() < length)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn hex(&mut self) -> Option<u64> {
-        let mut value = 0_u64;
-        while let Some((word, rest)) = self.0.split_first_chunk()
-            && let Some(digits) = eight_digits(*word)
+        if let Some((high, rest)) = self.0.split_first_chunk()
+            && let Some((low, rest @ ([] | [b'"' | b')' | b' ', ..]))) = rest.split_first_chunk()
+            && let (Some(high), Some(low)) = (eight_digits(*high), eight_digits(*low))
         {
-            if value >> 32 != 0 {
-                return None;
-            }
-            (value, self.0) = (value << 32 | u64::from(digits), rest);
-            if !rest.first().is_some_and(u8::is_ascii_hexdigit) {
-                return Some(value);
-            }
+            self.0 = rest;
+            return Some(u64::from(high) << 32 | u64::from(low));
         }
-        self.0.first().filter(|byte| byte.is_ascii_hexdigit())?;
-        while let Some(digit) = self.0.first().and_then(|&byte| char::from(byte).to_digit(16)) {
-            value = value.checked_mul(16)? | u64::from(digit);
-            self.0 = &self.0[1..];
-        }
+        let value;
+        (value, self.0) = any_digits(self.0)?;
         Some(value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefixed_hex(&mut self) -> Option<u64> {
         self.take(b"0x")?;
         self.hex()
     }
 
     /// `(GUID)`, or zero where there is none.
-    #[inline]
+    #[inline(always)]
     pub fn port_guid(&mut self) -> Option<Guid> {
         if self.blanks().take(b"(").is_none() {
             return Some(Guid(0));
@@ -77,7 +69,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// `[PORT]`, and past the `[ext N]` that `-g` adds for a chassis' outer ports.
-    #[inline]
+    #[inline(always)]
     pub fn port(&mut self) -> Option<u8> {
         self.take(b"[")?;
         let port = self.decimal()?;
@@ -90,8 +82,23 @@ impl<'a> Cursor<'a> {
     }
 }
 
+fn any_digits(mut text: &[u8]) -> Option<(u64, &[u8])> {
+    text.first().filter(|byte| byte.is_ascii_hexdigit())?;
+    let mut value = 0_u64;
+    if let Some((word, rest)) = text.split_first_chunk()
+        && let Some(digits) = eight_digits(*word)
+    {
+        (value, text) = (digits.into(), rest);
+    }
+    while let [digit @ (b'0'..=b'9' | b'a'..=b'f' | b'A'..=b'F'), rest @ ..] = text {
+        (value, text) =
+            (value.checked_mul(16)? | u64::from((digit & 0xf) + (digit >> 6) * 9), rest);
+    }
+    Some((value, text))
+}
+
 /// Reads eight lower-case hex digits at once. Most of a dump is GUIDs.
-#[inline]
+#[inline(always)]
 fn eight_digits(text: [u8; 8]) -> Option<u32> {
     const EACH: u64 = 0x0101_0101_0101_0101;
     let text = u64::from_be_bytes(text);

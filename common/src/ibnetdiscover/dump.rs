@@ -149,7 +149,7 @@ impl Dump {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn link(&mut self, number: u32, link: &Link) -> Result<(), Error> {
         let peer =
             |dump: &mut Self| dump.switch(link.peer, (number, link.port), || link.comment.device());
@@ -228,27 +228,36 @@ impl Dump {
     }
 
     /// Finds a switch, or adds it with the description and LID that a neighbour gives.
-    #[inline]
+    #[inline(always)]
     fn switch<'a>(
         &mut self,
         guid: Guid,
         mention: (u32, u8),
         hearsay: impl FnOnce() -> (&'a [u8], u16),
     ) -> Result<u32, Error> {
-        if let Some(&at) = self.index.get(&guid) {
-            return Ok(at);
+        match self.index.get(&guid) {
+            Some(&at) => Ok(at),
+            None => self.new_switch(guid, mention, hearsay()),
         }
+    }
+
+    fn new_switch(
+        &mut self,
+        guid: Guid,
+        mention: (u32, u8),
+        (text, lid): (&[u8], u16),
+    ) -> Result<u32, Error> {
         if self.nodes.len() == MOST_SWITCHES {
             return Err(Error::TooMany { line: mention.0, what: "switches" });
         }
-        let ((text, lid), at) = (hearsay(), self.nodes.len() as u32);
+        let at = self.nodes.len() as u32;
         let switch = Switch { guid, description: description(text), lid, ..Switch::default() };
         self.nodes.push(Node { switch, slots: Vec::new(), awaited: Some(mention) });
         self.index.insert(guid, at);
         Ok(at)
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, switch: u32, port: u8, slot: Slot) {
         let (slots, port) = (&mut self.nodes[switch as usize].slots, usize::from(port));
         if port >= slots.len() {

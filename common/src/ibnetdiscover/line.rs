@@ -86,12 +86,21 @@ impl<'a> Comment<'a> {
     }
 
     /// `None` if the line ends inside the description.
-    #[inline]
+    #[inline(always)]
     fn rate(self) -> Option<Rate> {
         if let [.., b' ', lanes @ b'1'..=b'8', b'x', generation, b'D', b'R'] = *self.0 {
-            let speed = Speed::from_name(&[generation, b'D', b'R']);
+            let speed = match generation {
+                b'H' => Speed::Hdr,
+                b'N' => Speed::Ndr,
+                b'X' => Speed::Xdr,
+                _ => Speed::from_name(&[generation, b'D', b'R']),
+            };
             return Some(Rate { lanes: lanes - b'0', speed });
         }
+        self.unusual_rate()
+    }
+
+    fn unusual_rate(self) -> Option<Rate> {
         let Some((_, tail)) = self.split() else {
             return memchr(b'"', self.0).is_none().then(Rate::default);
         };
@@ -118,7 +127,7 @@ fn lanes(at: &mut Cursor) -> Option<u8> {
 }
 
 /// `"S-GUID"`.
-#[inline]
+#[inline(always)]
 fn device(at: &mut Cursor) -> Option<(Kind, Guid)> {
     let kind;
     (kind, at.0) = match at.blanks().0 {
@@ -131,14 +140,14 @@ fn device(at: &mut Cursor) -> Option<(Kind, Guid)> {
     at.take(b"\"").map(|()| (kind, guid))
 }
 
-#[inline]
+#[inline(always)]
 fn comment(mut at: Cursor<'_>) -> Comment<'_> {
     // ibsim's files put `s=2 w=4` before the comment.
     at.blanks().take(b"#");
     Comment(at.0)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn link(line: &[u8]) -> Option<Link<'_>> {
     let mut at = Cursor(line);
     let (port, port_guid) = (at.port()?, at.port_guid()?);
