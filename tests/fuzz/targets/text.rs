@@ -1,0 +1,10 @@
+#![no_main]
+
+use topofleet_common::text;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Ok(decoded) = text::decode(bytes) {
+        assert!(!decoded.contains(['\r', '\0', '\x1b']));
+        text::kind(&text::plain(&decoded));
+    }
+});
