@@ -274,7 +274,8 @@ pub(super) fn is_damaged(line: &[u8]) -> bool {
 /// A query that ibnetdiscover complains of, such as `(DR path slid 0; dlid 0; 0,1,20 Attr 0x11:0)`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Unanswered {
-    /// The port taken at each hop. Nothing is known of what is behind the last.
+    /// The port taken at each hop. Nothing is known of what is behind the last. If that is
+    /// port 0, the switch's own, ibnetdiscover gave up on all its ports.
     pub path: Vec<u8>,
     /// The switch did not say whether that port is cabled; otherwise the far end was silent.
     pub by_switch: bool,
@@ -296,7 +297,7 @@ pub(super) fn unanswered(line: &[u8]) -> Option<Unanswered> {
         NODE_INFO => Some(Unanswered { path, by_switch: false }),
         PORT_INFO => {
             at.take(b":")?;
-            path.push(at.decimal().filter(|&port| port != 0)?);
+            path.push(at.decimal()?);
             Some(Unanswered { path, by_switch: true })
         }
         _ => None,

@@ -257,7 +257,13 @@ fn no_cut_loses_a_cable_unnoticed() {
 fn refusals_give_the_line_and_the_cause() {
     let lines = |count| DUMP.split_inclusive('\n').take(count).collect::<String>();
     let silent = warnings((3..6).map(|port| format!("0,1,7 Attr 0x15:{port}")));
+    let alone =
+        without(&without(DUMP, "[41]"), "0100\"[1]").replace("[1]\t\"H-0002c90300000a00\"[1]", "#");
     let cases = [
+        (
+            warnings(["0,1 Attr 0x15:0".into()]) + &alone,
+            "line 1: a switch did not describe its ports",
+        ),
         (lines(14), "line 13: port 7 leads to switch 0x0002c90300000100 \"leaf1\", which has no"),
         (lines(30), "line 28: the file ends inside this record"),
         (lines(35), "line 12: port 2 leads to adapter \"n2 mlx5_0\", and 3 of 5"),
@@ -273,7 +279,7 @@ fn refusals_give_the_line_and_the_cause() {
 
 #[test]
 fn complaints_about_cables_that_were_found_anyway_do_not_count() {
-    let found = warnings([1, 2, 7, 8].map(|port| format!("0,1 Attr 0x15:{port}")));
+    let found = warnings([0, 1, 2, 7, 8].map(|port| format!("0,1 Attr 0x15:{port}")));
     assert_eq!(whole(&format!("{found}{DUMP}")), whole(DUMP));
 }
 

@@ -82,6 +82,9 @@ fn unanswered_queries(dump: &mut Dump) -> Option<Gap> {
     let trunk_ends = slots.filter(|slot| matches!(slot, Slot::Switch { .. })).count();
     let cables = dump.endpoints.len() + trunk_ends / 2;
     let (count, by_switch) = (queries.len(), queries.iter().filter(|row| row.0.by_switch).count());
+    if let Some(&(_, line)) = queries.iter().find(|row| row.0.path.last() == Some(&0)) {
+        return Some((line, "a switch did not describe its ports, so the sweep is partial".into()));
+    }
     let cause = format!("ibnetdiscover got no answer about {count} ports, so the sweep is partial");
     (by_switch >= SEVERAL || count >= SEVERAL && count > cables / 100).then_some((line, cause))
 }
@@ -100,5 +103,10 @@ fn hides_a_cable(dump: &Dump, path: &[u8]) -> bool {
         let Slot::Switch { peer, .. } = dump.nodes[at as usize].slot(hop) else { return false };
         at = peer;
     }
-    matches!(dump.nodes[at as usize].slot(*last), Slot::Unlisted | Slot::Uncabled)
+    let node = &dump.nodes[at as usize];
+    let found_from_it = |slot: &Slot| matches!(*slot, Slot::Endpoint(at) if dump.endpoints[at as usize].guid != port_guid);
+    match last {
+        0 => !node.slots.iter().any(found_from_it),
+        _ => matches!(node.slot(*last), Slot::Unlisted | Slot::Uncabled),
+    }
 }
