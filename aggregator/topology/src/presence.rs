@@ -31,6 +31,12 @@ pub fn update(
             return false;
         }
         return true;
+    } else if survey
+        .agent(host)
+        .and_then(|agent| agent.silent_since)
+        .is_some_and(|at| clock.retention_over(at))
+    {
+        return false;
     }
     update_cables(record, host, survey, clock);
     true

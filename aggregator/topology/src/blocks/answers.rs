@@ -1,11 +1,11 @@
 //! Each host's latest word on its NVLink domain: its agent's, or else a source's.
 
-use foldhash::HashMap;
-use topofleet_common::{DomainAnswer, DomainId, report::Platform};
+use foldhash::{HashMap, HashSet};
+use topofleet_common::{DomainAnswer, DomainId, SmolStr, report::Platform};
 
 use crate::{
     NodeRecord, TrayKey,
-    collections::{commonest, grouped},
+    collections::{commonest, grouped, heaviest},
     settings::DomainScope,
     survey::Survey,
 };
@@ -59,9 +59,7 @@ impl Answers {
             }
             // A silent agent's last answer serves only a node that has no block yet.
             if agent.silent_since.is_some() && record.block.is_some() {
-                answer = DomainAnswer::Unknown(topofleet_common::SmolStr::new_static(
-                    "its agent is silent",
-                ));
+                answer = DomainAnswer::Unknown(SmolStr::new_static("its agent is silent"));
             }
             Some(Answer { answer: scoped(answer), source: None })
         };
@@ -76,23 +74,13 @@ impl Answers {
     }
 
     fn add_hearsay(&mut self, hearsay: Vec<(usize, Answer)>, records: &[NodeRecord]) {
-        // A fabric manager may spell domains otherwise than NVML, so its names are translated by
-        // the trays that have both.
         let known = |host: usize| {
-            self.of_host[host]
-                .as_ref()
-                .and_then(|own| own.domain().or(records[host].domain.as_ref()))
+            let own = self.of_host[host].as_ref()?;
+            own.domain().or(records[host].domain.as_ref())
         };
         let pairs = hearsay.iter().filter_map(|(host, said)| Some((said.domain()?, known(*host)?)));
-        let translation: HashMap<_, _> = grouped(pairs)
-            .into_iter()
-            .filter_map(|(theirs, ours)| {
-                // Where the cluster is spelt alike, the partitions are too.
-                let alike =
-                    theirs.clique.is_some() && ours.iter().any(|o| o.cluster == theirs.cluster);
-                Some((theirs.clone(), commonest(ours).filter(|_| !alike)?.0.clone()))
-            })
-            .collect();
+        let spelt = hearsay.iter().filter_map(|(_, said)| Some(&said.domain()?.cluster)).collect();
+        let translation = translation(pairs, &spelt);
 
         for (host, said) in hearsay {
             let translated = said.domain().map(|theirs| translation.get(theirs).unwrap_or(theirs));
@@ -118,6 +106,29 @@ impl Answers {
             }
         }
     }
+}
+
+/// A fabric manager may spell domains otherwise than NVML, or know no partitions. Its names are
+/// translated by the trays that have both: `pairs` holds its name and NVML's for each, and `spelt`
+/// every cluster that it names.
+fn translation<'a>(
+    pairs: impl Iterator<Item = (&'a DomainId, &'a DomainId)>,
+    spelt: &HashSet<&SmolStr>,
+) -> HashMap<DomainId, DomainId> {
+    // Where it spells a cluster as NVML does, a difference is a disagreement.
+    let foreign = |(theirs, ours): &(&DomainId, &DomainId)| {
+        !spelt.contains(&ours.cluster)
+            || (theirs.clique.is_none() && theirs.cluster == ours.cluster)
+    };
+    let votes = grouped(pairs.filter(foreign)).into_iter().filter_map(|(theirs, ours)| {
+        let (ours, trays) = commonest(ours.iter().copied())
+            .filter(|&(_, trays)| trays * 2 > ours.len() || theirs.clique.is_none())?;
+        Some((ours, (theirs, trays)))
+    });
+    // Two of its domains must never become one.
+    let best =
+        |(ours, rivals): (&DomainId, _)| Some((DomainId::clone(heaviest(rivals)?.0), ours.clone()));
+    grouped(votes).into_iter().filter_map(best).collect()
 }
 
 /// The newest definite answer that any source has for each host, in host order.

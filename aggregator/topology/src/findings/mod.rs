@@ -15,7 +15,7 @@ mod wording;
 use std::{collections::BTreeMap, time::Duration};
 
 use foldhash::HashSet;
-use topofleet_common::{Guid, NodeName, SmolStr};
+use topofleet_common::{Guid, NodeName, SmolStr, natural_order};
 
 use crate::{
     Finding, Kind, Plan, Severity,
@@ -154,7 +154,10 @@ impl<'a> Inspection<'a> {
     }
 
     fn labels(&self, switches: impl IntoIterator<Item = usize>) -> Vec<String> {
-        switches.into_iter().map(|switch| self.survey.switch_label(switch)).collect()
+        let mut labels: Vec<_> =
+            switches.into_iter().map(|switch| self.survey.switch_label(switch)).collect();
+        labels.sort_by(|a, b| natural_order(a, b));
+        labels
     }
 
     /// `leaf03 port 7`.

@@ -1,5 +1,7 @@
 //! Switches that are remembered and gone, or that a group lacks beside its peers.
 
+use topofleet_common::SmolStr;
+
 use super::{
     Inspection, MISSING_SWITCH,
     wording::{agree, count, hosts, list},
@@ -108,6 +110,7 @@ impl Inspection<'_> {
         let by_model = grouped(profiles.iter().map(|profile| (&profile.1, profile.2)));
         let by_model: std::collections::BTreeMap<_, _> =
             by_model.into_iter().map(|(m, all)| (m, tally(all))).collect();
+        let devices: Vec<_> = profiles.iter().map(|profile| self.devices(&profile.3)).collect();
         for (id, model, own, cabled) in &profiles {
             let alike = by_model[model].iter().map(|entry| entry.1).sum::<usize>() > 1;
             let peers = if alike { &by_model[model] } else { &everywhere };
@@ -125,9 +128,10 @@ impl Inspection<'_> {
             let (nodes, present) =
                 (self.names(cabled.iter().copied()), self.labels(self.present(*id)));
             let message = format!(
-                "group {} lacks {}: {} {} {} each, on {}, where the nodes of {} have {rails}",
+                "group {} lacks {}{}: {} {} {} each, on {}, where the nodes of {} have {rails}",
                 self.group_name(*id),
                 count(leaves - own.0, "leaf switch"),
+                self.lacking_devices(cabled, &devices, leaves - own.0),
                 hosts(&nodes),
                 agree(nodes.len(), "has", "have"),
                 count(own.1, "cable"),
@@ -139,6 +143,26 @@ impl Inspection<'_> {
         }
     }
 
+    /// The device names that most of these hosts have.
+    fn devices(&self, hosts: &[usize]) -> Vec<SmolStr> {
+        let links = hosts.iter().flat_map(|&host| self.survey.compute_links(host));
+        let counts = tally(links.map(|link| self.survey.device(link))).into_iter();
+        counts.filter(|entry| entry.1 * 2 > hosts.len()).map(|entry| entry.0).collect()
+    }
+
+    /// ` (for mlx5_2)`, if another group names its devices alike and has just that many more.
+    fn lacking_devices(&self, hosts: &[usize], groups: &[Vec<SmolStr>], lacking: usize) -> String {
+        let own = self.devices(hosts);
+        let alike = |other: &&Vec<_>| {
+            other.len() == own.len() + lacking && own.iter().all(|d| other.contains(d))
+        };
+        let extra = groups
+            .iter()
+            .find(alike)
+            .map(|other| other.iter().filter(|d| !own.contains(d)).cloned());
+        extra.map(|devices| format!(" (for {})", list(devices))).unwrap_or_default()
+    }
+
     /// A pod with fewer spines than most pods, whose switches below have fewer uplinks too.
     fn lacking_spines(&mut self, ids: &[GroupId]) {
         let profile = |id: GroupId| {
@@ -146,20 +170,27 @@ impl Inspection<'_> {
             let below = far.filter(|&&far| {
                 self.homes[far].is_some_and(|home| self.group(home).parent == Some(id))
             });
-            let uplinks = usual(tally(below).into_iter().map(|(_, cables)| cables));
-            (self.group(id).switches.len(), uplinks.unwrap_or(0))
+            let uplinks = tally(below).into_iter().map(|(_, cables)| cables);
+            (
+                self.group(id).switches.len(),
+                usual(uplinks.clone()).unwrap_or(0),
+                uplinks.min().unwrap_or(0),
+            )
         };
         let profiles: Vec<_> = ids.iter().map(|&id| profile(id)).collect();
-        let Some((spines, uplinks)) = usual(profiles.iter().copied()) else { return };
-        let most = profiles.iter().filter(|&&profile| profile == (spines, uplinks)).count() * 2
-            >= ids.len();
+        let Some((spines, uplinks)) = usual(profiles.iter().map(|p| (p.0, p.1))) else { return };
+        let most =
+            profiles.iter().filter(|p| (p.0, p.1) == (spines, uplinks)).count() * 2 >= ids.len();
         for (&id, own) in ids.iter().zip(profiles) {
             let known = self.present(id).count() < own.0;
-            // In a design with planes, the loss shows only below the missing spine.
+            // Under a root without switches, groups of one tier need not be of one kind.
+            let comparable =
+                self.group(id).parent.is_some_and(|up| !self.group(up).switches.is_empty());
             if most
                 && own.0 < spines
                 && own.0 * 2 > spines
-                && (own.1 < uplinks || own.0 + 1 == spines)
+                && own.2 < uplinks
+                && comparable
                 && !known
             {
                 let message = format!(

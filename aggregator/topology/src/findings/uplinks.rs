@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use super::{
-    Inspection, MISCABLED, MISSING_UPLINK, UNEVEN_UPLINKS,
+    Inspection, MISCABLED, MISSING_SWITCH, MISSING_UPLINK, UNEVEN_UPLINKS,
     wording::{count, list},
 };
 use crate::{
@@ -48,7 +48,19 @@ impl Inspection<'_> {
                 continue;
             }
             let lowers = self.lowers(parent, children);
-            let deviations = self.deviations(&lowers);
+            let (mut deviations, short_planes) = self.deviations(&lowers);
+            if self
+                .group(parent)
+                .switches
+                .iter()
+                .any(|switch| self.missing_switches.contains(&switch.guid))
+            {
+                deviations.retain(|deviation| !deviation.short.is_empty());
+            } else {
+                short_planes
+                    .into_iter()
+                    .for_each(|plane| self.report_short_plane(parent, &plane, &mut reported));
+            }
             reported.extend(deviations.iter().map(|deviation| deviation.lower.switch));
             self.report_deviations(parent, &lowers, deviations, &mut strays);
         }
@@ -72,7 +84,8 @@ impl Inspection<'_> {
         switches.map(|(child, switch)| lower(child, switch)).filter(judged).collect()
     }
 
-    fn deviations<'l>(&self, lowers: &'l [Lower]) -> Vec<Deviation<'l>> {
+    /// Also gives the switches of each plane that has one upper switch fewer than the other planes.
+    fn deviations<'l>(&self, lowers: &'l [Lower]) -> (Vec<Deviation<'l>>, Vec<Vec<usize>>) {
         let uppers: Vec<_> =
             tally(lowers.iter().flat_map(|lower| &lower.uplinks).map(|uplink| uplink.0));
         let position = |upper: usize| uppers.partition_point(|entry| entry.0 < upper);
@@ -92,6 +105,7 @@ impl Inspection<'_> {
         let overall = usual(lowers.iter().map(|lower| lower.total)).unwrap_or(0);
 
         let mut deviations = Vec::new();
+        let mut planes = Vec::new();
         for twins in grouped(class.into_iter().zip(lowers)).into_values() {
             let cables = grouped(twins.iter().flat_map(|twin| twin.uplinks.iter().copied()));
             let pattern: Vec<_> = (cables.into_iter())
@@ -101,6 +115,14 @@ impl Inspection<'_> {
             let regular =
                 twins.iter().filter(|twin| twin.uplinks == pattern).count() * 2 >= twins.len();
             let of_twins = usual_of(&twins).filter(|&total| total > 0);
+            if of_twins.is_some() {
+                let below_own = twins.iter().all(|twin| of_twins < in_group[&twin.group]);
+                planes.push((
+                    pattern.len(),
+                    below_own,
+                    twins.iter().map(|twin| twin.switch).collect(),
+                ));
+            }
             for &lower in &twins {
                 // A whole rack or pod with fewer uplinks was built that way.
                 let usual_total =
@@ -123,7 +145,28 @@ impl Inspection<'_> {
                 }
             }
         }
-        deviations
+        let width = usual(planes.iter().map(|plane| plane.0));
+        planes.retain(|plane| plane.1 && Some(plane.0 + 1) == width);
+        (deviations, planes.into_iter().map(|plane| plane.2).collect())
+    }
+
+    fn report_short_plane(
+        &mut self,
+        parent: GroupId,
+        plane: &[usize],
+        reported: &mut HashSet<usize>,
+    ) {
+        let below = self.labels(plane.iter().copied());
+        let message = format!(
+            "group {} lacks a switch: {} reach one fewer than the other rails do",
+            self.group_name(parent),
+            list(below.clone())
+        );
+        self.found.push(
+            Finding::new(MISSING_SWITCH, Severity::Warning, message, super::switches::REMEDY)
+                .with_switches(below),
+        );
+        reported.extend(plane);
     }
 
     fn report_deviations(
@@ -212,10 +255,15 @@ impl Inspection<'_> {
         let thinned = even
             && deviation.short.len() == lower.uplinks.len()
             && deviation.short.iter().all(|s| count_of(&lower.uplinks, &s.0) > 0);
+        let model = |lower: &Lower| Some(self.model(*self.members.get(&lower.group)?.first()?));
+        let other_machines = model(lower).is_some()
+            && lowers.iter().all(|peer| peer.group == lower.group || model(peer) != model(lower));
+        let lightly_loaded =
+            load(lower) < usual_load && load(lower) * usual_total <= 2 * usual_load * lower.total;
+        let alone = self.group(lower.group).switches.len() == 1;
         let small = lower.total > 0
             && lower.total * 2 <= usual_total
-            && load(lower) * usual_total <= 2 * usual_load * lower.total
-            && load(lower) < usual_load;
+            && (lightly_loaded || (other_machines && alone));
         let remembered = self.group(lower.group).switches.iter().any(|record| {
             record.guid == survey.switches[lower.switch].guid && record.short_since.is_some()
         });

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 
 use crate::{
-    collections::{Lists, Sets, commonest, grouped, heaviest, sum_by_key, tally, usual},
+    collections::{Lists, Sets, commonest, count_of, grouped, heaviest, sum_by_key, tally, usual},
     ledger::GroupId,
 };
 
@@ -135,8 +135,19 @@ impl Step<'_> {
         let joins = leftovers.flat_map(|cluster| &cluster.switches).filter_map(|&switch| {
             let (target, items) = commonest(items_on[switch].iter().filter_map(|&at| owner[at]))?;
             let home = self.homes[switch];
+            // One or two cables that are missing from the cluster have strayed into a spare switch.
+            let inside = |&at: &usize| count_of(&by_class(&self.items[at], class), &target);
+            let strayed = || {
+                let whole = usual(clusters[target].items.iter().map(inside));
+                items_on[switch].len() < 3
+                    && items_on[switch].iter().all(|at| Some(inside(at)) < whole)
+            };
             let fits = items * 2 > items_on[switch].len()
-                && (home.is_none() || home == self.remembered(&clusters[target]))
+                && if home.is_some() {
+                    home == self.remembered(&clusters[target])
+                } else {
+                    !strayed()
+                }
                 && !self.neighbours[switch].iter().any(|&far| class[far] == Some(target));
             fits.then_some((target, switch))
         });

@@ -57,12 +57,20 @@ pub fn match_groups(
             claimed.extend(matched[at]);
         }
     }
-    // A piece of a group is a group of its own only if its items have all their cables.
+    // A piece of a group is a group of its own only if it has really been recabled: its items have
+    // all their cables, and few of those lead to the rest.
     for &at in &order {
         if matched[at].is_none() {
             let own = || clusters[at].items.iter().map(|&item| &items[item]);
             let short = own().filter(|item| item.cables < item.built_with).count();
-            let broken_off = short * 2 >= own().count();
+            let in_rest = |edge: &&(usize, usize)| {
+                homes[edge.0] == by_switches[at]
+                    && clusters[at].switches.binary_search(&edge.0).is_err()
+            };
+            let ties: usize =
+                own().flat_map(|item| &item.edges).filter(in_rest).map(|edge| edge.1).sum();
+            let cables: usize = own().map(|item| item.cables).sum();
+            let broken_off = own().count() < 2 || short * 2 >= own().count() || ties * 10 > cables;
             matched[at] = by_switches[at].filter(|group| claimed.insert(*group) || broken_off);
         }
     }

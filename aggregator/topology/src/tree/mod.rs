@@ -25,6 +25,9 @@ use crate::{
 /// Kueue and KAI take 16 levels. A chain of switches that is longer still ends in a common root.
 const MOST_TIERS: usize = 12;
 
+/// Real fabrics settle in two rounds.
+const MOST_ROUNDS: usize = 8;
+
 pub struct Tree<'a> {
     survey: &'a Survey,
     clock: &'a Clock,
@@ -35,6 +38,8 @@ pub struct Tree<'a> {
     pub places: Vec<Option<GroupId>>,
     /// Each switch's group, [`GroupKind::OnSpines`] aside.
     homes: Vec<Option<GroupId>>,
+    /// Whether every cable of every item led to its own group.
+    unanimous: bool,
 }
 
 impl<'a> Tree<'a> {
@@ -47,21 +52,40 @@ impl<'a> Tree<'a> {
     ) -> Self {
         let is_leaf = |id: &GroupId| layout.groups.get(id).is_some_and(|group| group.tier == 0);
         let places = records.iter().map(|record| record.group.filter(is_leaf)).collect();
-        let mut tree =
-            Self { survey, clock, frozen, layout: layout.clone(), places, homes: vec![] };
-        tree.prune();
-        tree.place_nodes(records);
-        for tier in 0..MOST_TIERS {
-            tree.prune();
-            if !tree.place_groups(tier) {
+        let mut tree = Self {
+            survey,
+            clock,
+            frozen,
+            layout: layout.clone(),
+            places,
+            homes: vec![],
+            unanimous: true,
+        };
+        // Memory breaks ties, so on odd cabling a result can change once it is remembered. That
+        // must happen now, and not when some unrelated fault next causes a plan.
+        for _ in 0..MOST_ROUNDS {
+            let before = (tree.layout.groups.clone(), tree.places.clone());
+            tree.round(records);
+            if tree.unanimous || (&tree.layout.groups, &tree.places) == (&before.0, &before.1) {
                 break;
             }
         }
-        tree.close_roots();
-        tree.prune();
-        tree.remember_switches();
         tree.name_groups();
         tree
+    }
+
+    fn round(&mut self, records: &[NodeRecord]) {
+        self.prune();
+        self.place_nodes(records);
+        for tier in 0..MOST_TIERS {
+            self.prune();
+            if !self.place_groups(tier) {
+                break;
+            }
+        }
+        self.close_roots();
+        self.prune();
+        self.remember_switches();
     }
 
     /// The hosts whose place in `before` is no longer theirs. Learning a place is no move.

@@ -129,25 +129,33 @@ impl Tree<'_> {
 
         let mut parents: Vec<_> = items.iter().map(|item| item.parent).collect();
         for (cluster, &id) in clusters.iter().zip(&ids) {
+            // One crossed cable is all that it takes for a lone item to seem to own a switch.
+            let takes_over = !self.frozen && cluster.items.len() > 1;
             for &switch in &cluster.switches {
-                homes[switch] = homes[switch].filter(|_| self.frozen).or(Some(id));
+                homes[switch] = homes[switch].filter(|_| !takes_over).or(Some(id));
             }
         }
+        let mut won = foldhash::HashSet::default();
         for (item, parent) in items.iter().zip(&mut parents) {
             let votes = item.edges.iter().filter_map(|&(at, cables)| Some((homes[at]?, cables)));
-            let Some((best, cables)) = heaviest(sum_by_key(votes)) else { continue };
+            let Some((best, cables)) = heaviest(sum_by_key(votes)) else {
+                self.unanimous &= item.cables == 0;
+                continue;
+            };
+            // A group with no clear parent is hung higher up afterwards; a node cannot be.
+            let clear = tier == 0 || cables * 2 > item.cables;
             let moves = match item.parent {
                 Some(_) => !self.frozen && cables * 2 > item.cables.max(item.built_with),
-                // A group with no clear parent is hung higher up afterwards; a node cannot be.
-                None => tier == 0 || cables * 2 > item.cables,
+                None => clear,
             };
             if moves {
                 *parent = Some(best);
             }
+            won.extend(parent.filter(|&parent| clear && parent == best));
+            self.unanimous &= cables == item.cables && *parent == Some(best);
         }
 
-        let won: foldhash::HashSet<_> = parents.iter().flatten().collect();
-        let pieces = grouped(ids.iter().zip(0..).filter(|(id, _)| won.contains(id)));
+        let pieces = grouped(ids.iter().zip(0..).filter(|(id, _)| won.contains(*id)));
         if pieces.keys().all(|id| id.0 <= last_id) {
             // Clusters that came to nothing must not make the ledger differ.
             self.layout.last_id = last_id;
