@@ -2,7 +2,7 @@
 
 use std::{future::Future, sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tokio::{sync::watch, task::JoinSet, time};
 use topofleet_common::{
     DomainAnswer, NodeName,
@@ -37,11 +37,7 @@ impl Agent {
     /// Fails only on unusable settings. Needs a Tokio runtime.
     pub fn new(config: Config) -> Result<Self> {
         config.validate()?;
-        let node = config.node_name()?;
-        ensure!(
-            config.node_name.is_some() || node.key() != "localhost",
-            "the host name is {node}, which names no node; set it, or give --node-name"
-        );
+        let node = config.enrolled_name()?;
         Ok(Self {
             dialer: Dialer::new(config.link.clone())?,
             report: watch::Sender::new(first_report(node, &config)),

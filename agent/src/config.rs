@@ -38,6 +38,16 @@ impl Config {
             None => host::name().parse().context("the host name will not do; give --node-name"),
         }
     }
+
+    /// [`Self::node_name`], unless it is the one that every node of an unfinished image has.
+    pub(crate) fn enrolled_name(&self) -> Result<NodeName> {
+        let node = self.node_name()?;
+        ensure!(
+            self.node_name.is_some() || node.key() != "localhost",
+            "the host name is {node}, which names no node; set it, or give --node-name"
+        );
+        Ok(node)
+    }
 }
 
 pub(crate) fn within(key: &str, value: Duration, least: &str, most: &str) -> Result<()> {

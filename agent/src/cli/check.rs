@@ -26,7 +26,7 @@ fn check(subject: &str, ok: bool, detail: String) -> Check {
 
 pub async fn run(config: &Config, config_only: bool, json: bool) -> Result<ExitCode> {
     config.validate()?;
-    let (node, dialer) = (config.node_name()?, Dialer::new(config.link.clone())?);
+    let (node, dialer) = (config.enrolled_name()?, Dialer::new(config.link.clone())?);
     let mut checks = vec![check("settings", true, format!("valid, for node {node}"))];
     if !config_only {
         let (report, connection) = tokio::join!(crate::report(config), dialer.check(&node));
