@@ -16,7 +16,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
-use topofleet_tests::{capture, finish};
+use topofleet_tests::{capture, finish, wait_for};
 
 pub const NODES: &str = "/api/v1/nodes";
 
@@ -92,8 +92,22 @@ pub fn kubectl(arguments: &[&str], input: &str) -> String {
 pub fn install_crds(name: &str) {
     let text = fs::read_to_string(capture(&format!("crds/{name}.yaml")).expect("TOPOFLEET_SHARED"))
         .unwrap();
-    kubectl(&["apply", "--server-side", "-f", "-"], &text);
-    kubectl(&["wait", "--for=condition=Established", "--timeout=90s", "-f", "-"], &text);
+    // `kubectl wait` fails on a CRD that has no status yet, and discovery lags behind that status.
+    for line in kubectl(&["apply", "--server-side", "-o=name", "-f", "-"], &text).lines() {
+        let (plural, group) = line.split_once('/').unwrap().1.split_once('.').unwrap();
+        wait_for(line, || is_discoverable(group, plural));
+    }
+}
+
+fn is_discoverable(group: &str, plural: &str) -> bool {
+    let mut request = Request::new("/apis").list(&ListParams::default()).unwrap();
+    let format = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+    request.headers_mut().insert("accept", format.parse().unwrap());
+    let list: Value = RUNTIME.block_on(ADMIN.request(request)).unwrap();
+    let mut groups = list["items"].as_array().unwrap().iter();
+    let versions = groups.find(|it| name_of(it) == group).and_then(|it| it["versions"].as_array());
+    let resources = versions.into_iter().flatten().filter_map(|it| it["resources"].as_array());
+    resources.flatten().any(|it| it["resource"] == plural)
 }
 
 /// One test takes KAI's CRD away, so the tests that use it take turns.

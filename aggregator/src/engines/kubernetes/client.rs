@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use kube::{
     api::ListParams,
+    client::AuthError,
     config::{KubeConfigOptions, Kubeconfig},
     core::Request,
 };
@@ -132,8 +133,22 @@ impl From<kube::Error> for Failure {
                     message: status.message.chars().take(500).collect(),
                 }
             }
-            other => Self::unanswered(anyhow::Error::new(other).root_cause()),
+            other => Self::unanswered(without_secrets(other).root_cause()),
         }
+    }
+}
+
+/// kube quotes a credential plugin's arguments, environment and output, and findings are public.
+fn without_secrets(error: kube::Error) -> anyhow::Error {
+    let error = anyhow::Error::new(error);
+    match error.chain().find_map(|cause| cause.downcast_ref::<AuthError>()) {
+        Some(AuthError::AuthExecRun { status, .. }) => {
+            anyhow!("the kubeconfig's credential plugin failed ({status}); run it to see why")
+        }
+        Some(AuthError::AuthExecParse(_)) => {
+            anyhow!("the kubeconfig's credential plugin did not print an ExecCredential")
+        }
+        _ => error,
     }
 }
 
@@ -185,7 +200,10 @@ impl Client {
         settings.default_retry = false;
         let url = settings.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = config.namespace.clone().unwrap_or(settings.default_namespace.clone());
-        Ok(Self { server: Arc::new(Mutex::new((settings.try_into()?, url))), namespace })
+        // This waits for the credential plugin, if there is one, and that can hang.
+        let connect = move || kube::Client::try_from(settings).map_err(without_secrets);
+        let connection = tokio::task::spawn_blocking(connect).await??;
+        Ok(Self { server: Arc::new(Mutex::new((connection, url))), namespace })
     }
 
     /// Reads the credentials again. If they cannot be read, the old ones stay.

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use kube::api::GetParams;
+use kube::api::{GetParams, ListParams};
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -144,6 +144,18 @@ impl Lease {
         };
         // Failing is harmless: the Lease expires.
         let _ = timeout(RELEASE_TIMEOUT, release).await;
+    }
+
+    /// Another namespace in which a Lease of our name is held. The shipped roles may not look, but
+    /// an administrator may, and it is their credentials that tend to name the wrong namespace.
+    pub async fn held_elsewhere(&self) -> Option<String> {
+        let params = ListParams::default().labels(&format!("{MANAGED_BY}={}", self.name));
+        let request = Resource::new(VERSION, "leases").request().list(&params).ok()?;
+        let list: Value = self.client.send(request).await.ok()?;
+        let leases = list["items"].as_array()?.iter();
+        let held = leases.filter(|lease| lease["spec"]["holderIdentity"].is_string());
+        let mut namespaces = held.filter_map(|lease| lease["metadata"]["namespace"].as_str());
+        namespaces.find(|namespace| *namespace != self.client.namespace).map(Into::into)
     }
 
     async fn get(&self) -> Result<Option<Object>, Refusal> {

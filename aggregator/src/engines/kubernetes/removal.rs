@@ -53,6 +53,12 @@ pub async fn remove(config: Config, done: &mut dyn FnMut(&str)) -> anyhow::Resul
 
 /// A running aggregator would put everything back. One that crashed is waited out.
 async fn take_lease(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) -> anyhow::Result<()> {
+    if let Some(namespace) = cluster.lease.held_elsewhere().await {
+        bail!(
+            "an aggregator holds the Lease {namespace}/{}: stop it, and add --kubernetes-namespace {namespace}",
+            cluster.config.name
+        );
+    }
     let (holder, mut standing) = (cluster.clone(), cluster.lease.standing.subscribe());
     tasks.spawn(async move { holder.lease.keep().await });
     let decided = standing
