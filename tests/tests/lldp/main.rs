@@ -6,7 +6,7 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use lab::{Lab, Machine};
 use serde_json::Value;
-use topofleet_sim::{Cluster, Spec, hardware::NodeFiles, model::partition};
+use topofleet_sim::{Cluster, Spec, hardware::NodeFiles, model::partition, servers::netq_graph};
 use topofleet_tests::{binary, finish, topofleet, wait_until, write};
 
 /// A node, and the agent's settings for its lldpd.
@@ -60,7 +60,7 @@ fn model(nodes: usize) -> Cluster {
 
 #[test]
 #[ignore = "needs root and lldpd: tests/peers/lldpd/run"]
-fn lldp_alone_gives_leaf_groups_and_names_swapped_rails() {
+fn lldp_gives_leaf_groups_and_swapped_rails_alone_and_joins_to_netq() {
     let (mut lab, mut cluster) = (Lab::new("groups"), model(6));
     cluster.cross_cables((4, 0), (4, 1));
     let leaves: Vec<_> = cluster.switches[..4].iter().map(|leaf| lab.machine(&leaf.name)).collect();
@@ -83,20 +83,24 @@ fn lldp_alone_gives_leaf_groups_and_names_swapped_rails() {
 
     let reports: String = nodes.iter().map(|(node, expected)| node.report_with(expected)).collect();
     let reports = write(lab.folder().join("reports.jsonl"), reports);
-    let inputs = ["--reports", reports.to_str().unwrap()];
-    let topology = topofleet([&["render", "--format", "json"], &inputs[..]].concat()).json();
-    let members =
-        |group: &Value| serde_json::from_value(group["nodes"].clone()).unwrap_or_default();
-    let groups: Vec<Vec<_>> = topology["groups"].as_array().unwrap().iter().map(members).collect();
-    assert_eq!(partition(&groups), cluster.true_groups());
+    let netq = write(lab.folder().join("netq.json"), netq_graph(&cluster.cabling()).to_string());
+    let both = ["--reports", reports.to_str().unwrap(), "--netq", netq.to_str().unwrap()];
+    for (inputs, root_is_assumed) in [(&both[..2], true), (&both[..], false)] {
+        let topology = topofleet([&["render", "--format", "json"], inputs].concat()).json();
+        let members =
+            |group: &Value| serde_json::from_value(group["nodes"].clone()).unwrap_or_default();
+        let groups: Vec<Vec<_>> =
+            topology["groups"].as_array().unwrap().iter().map(members).collect();
+        assert_eq!(partition(&groups), cluster.true_groups());
 
-    let checked: Value =
-        serde_json::from_str(&topofleet([&["check", "--json"], &inputs[..]].concat()).stdout)
-            .unwrap();
-    let faults =
-        checked["findings"].as_array().unwrap().iter().filter(|one| one["severity"] != "info");
-    let faults: Vec<_> = faults.map(|one| format!("{} {}", one["kind"], one["nodes"])).collect();
-    assert_eq!(faults, [format!(r#""rail-swapped" ["{}"]"#, cluster.nodes[4].name)]);
+        let checked = topofleet([&["check", "--json"], inputs].concat()).json();
+        let findings = checked["findings"].as_array().unwrap();
+        assert_eq!(findings.iter().any(|one| one["kind"] == "assumed-root"), root_is_assumed);
+        let faults = findings.iter().filter(|one| one["severity"] != "info");
+        let faults: Vec<_> =
+            faults.map(|one| format!("{} {}", one["kind"], one["nodes"])).collect();
+        assert_eq!(faults, [format!(r#""rail-swapped" ["{}"]"#, cluster.nodes[4].name)]);
+    }
 }
 
 /// A bridge stands in for a bond, which not every kernel has. sysfs shows their members alike.

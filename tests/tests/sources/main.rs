@@ -3,16 +3,17 @@
 mod daemon;
 mod files;
 mod https;
+mod lldp;
 mod managers;
 
 use std::sync::Arc;
 
 use tempfile::TempDir;
 use topofleet::sources::{
-    Fetch, FetchError,
+    Fetch, FetchError, formats,
     remote::{netq, nmx, ufm},
 };
-use topofleet_common::{Timestamp, service::config};
+use topofleet_common::{NodeName, Timestamp, service::config};
 use topofleet_sim::{
     Cluster, Spec,
     servers::{Api, Server},
@@ -31,6 +32,21 @@ fn plan(sources: impl IntoIterator<Item = SourceData>) -> Plan {
     let sources = sources.into_iter().enumerate().map(|(at, data)| (at.to_string(), source(data)));
     let evidence = Evidence { sources: sources.collect(), ..Evidence::default() };
     Plan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0))
+}
+
+/// The nodes under each group that is just above the leaves.
+fn pods(plan: &Plan) -> Vec<Vec<NodeName>> {
+    let groups = &plan.topology.groups;
+    let pods = groups.iter().filter(|group| group.tier == 1);
+    pods.map(|pod| pod.children.iter().flat_map(|&at| groups[at].nodes.clone()).collect()).collect()
+}
+
+async fn fetched(api: Api, cluster: &Cluster) -> SourceData {
+    Manager::start(api, cluster).await.client().data().await
+}
+
+fn site(description: serde_json::Value) -> SourceData {
+    formats::site(description.to_string().as_bytes()).expect("a good description")
 }
 
 /// A stand-in server, and the settings that read it.

@@ -6,24 +6,16 @@ use serde_json::json;
 use topofleet::sources::formats;
 use topofleet_sim::{
     Cluster, Spec,
-    model::partition,
+    model::{Socket, partition},
     servers::{Api, TOKEN, Trouble},
 };
 use topofleet_tests::write;
 use topofleet_topology::{Severity, SourceData};
 
-use crate::{Manager, model, plan};
-
-async fn fetched(api: Api, cluster: &Cluster) -> SourceData {
-    Manager::start(api, cluster).await.client().data().await
-}
-
-fn site(description: serde_json::Value) -> SourceData {
-    formats::site(description.to_string().as_bytes()).expect("a good description")
-}
+use crate::{Manager, fetched, model, plan, pods, site};
 
 fn site_cables(cluster: &Cluster) -> SourceData {
-    let end = |at: topofleet_sim::model::Socket| json!({"switch": cluster.switches[at.switch].name, "port": at.port});
+    let end = |at: Socket| json!({"switch": cluster.switches[at.switch].name, "port": at.port});
     let hosts = cluster.nodes.iter().flat_map(|node| {
         let adapters = node.adapters.iter().enumerate();
         adapters.map(|(rail, one)| json!({"from": {"node": node.name, "port": format!("mlx5_{rail}")}, "to": end(one.plugged)}))
@@ -65,11 +57,7 @@ async fn one_cluster_gives_the_same_groups_through_each_source() {
             cluster.true_groups(),
             "{name}"
         );
-        let pods = groups.iter().filter(|group| group.tier == 1);
-        let pods: Vec<Vec<_>> = pods
-            .map(|pod| pod.children.iter().flat_map(|&at| groups[at].nodes.clone()).collect())
-            .collect();
-        assert_eq!(partition(&pods), cluster.true_pods(), "{name}");
+        assert_eq!(partition(&pods(&plan)), cluster.true_pods(), "{name}");
         assert_eq!(groups.iter().filter(|group| group.parent.is_none()).count(), 1, "{name}");
         assert!(plan.topology.nodes.values().all(|place| place.domain.is_some()), "{name}");
         let faults: Vec<_> =
