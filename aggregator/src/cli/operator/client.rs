@@ -77,7 +77,7 @@ impl Common {
         };
         let token_file = self.state_dir.as_ref().unwrap_or(&config.state_dir).join(ADMIN_TOKEN);
         let server = match (&self.server, AdminToken::read(&token_file)) {
-            (Some(server), _) => parse_server(server)?,
+            (Some(server), _) => parse_server(server, self.token_file.is_some())?,
             (None, Ok(token)) => plain_url(token.address)?,
             // Another aggregator may well listen on the default address.
             (None, Err(error)) if self.state_dir.is_some() => bail!(
@@ -105,9 +105,18 @@ fn plain_url(address: SocketAddr) -> Result<Url> {
     Ok(format!("http://{address}/").parse()?)
 }
 
-fn parse_server(text: &str) -> Result<Url> {
-    let scheme = if text.contains("://") { "" } else { "http://" };
-    let url = Url::parse(&format!("{scheme}{}/", text.trim_end_matches('/'))).ok();
+/// A token leaves this machine in plain text only if the operator wrote `http://`.
+fn parse_server(text: &str, with_token: bool) -> Result<Url> {
+    let parse = |scheme| Url::parse(&format!("{scheme}{}/", text.trim_end_matches('/'))).ok();
+    let is_loopback = |url: &Url| {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    };
+    let url = if text.contains("://") {
+        parse("")
+    } else {
+        parse("http://").filter(|url| !with_token || is_loopback(url)).or_else(|| parse("https://"))
+    };
     url.filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
         .with_context(|| format!("--server {text} is not a URL such as http://127.0.0.1:7421"))
 }
@@ -223,5 +232,23 @@ impl Client {
             "is `topofleet serve` running there? --server names another address"
         };
         anyhow!("asking {}: {cause}; {advice}", self.server.borrow())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_for_another_machine_gets_tls_unless_the_url_says_otherwise() {
+        for (text, with_token, expected) in [
+            ("head.invalid:7421", true, "https://head.invalid:7421/"),
+            ("head.invalid:7421", false, "http://head.invalid:7421/"),
+            ("http://head.invalid:7421", true, "http://head.invalid:7421/"),
+            ("localhost:7421", true, "http://localhost:7421/"),
+            ("[::1]:7421", true, "http://[::1]:7421/"),
+        ] {
+            assert_eq!(parse_server(text, with_token).unwrap().as_str(), expected);
+        }
     }
 }
