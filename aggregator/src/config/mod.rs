@@ -99,9 +99,19 @@ impl Config {
         for name in self.source_names() {
             ensure!(names.insert(name.clone()), "two sources are called {name}; give one a `name`");
         }
+        let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let inputs = self.inputs.sources();
+        let inputs: Vec<_> =
+            inputs.iter().filter_map(|file| file.watched_path()).map(resolve).collect();
         let mut paths = BTreeSet::new();
         for path in self.published_files() {
-            let new = paths.insert(std::path::absolute(&path)?);
+            let file = resolve(&path);
+            ensure!(
+                !inputs.contains(&file),
+                "{} is an input; publish to another file",
+                path.display()
+            );
+            let new = paths.insert(file);
             ensure!(new, "{} is published twice; each format needs its own file", path.display());
         }
         Ok(())
@@ -178,6 +188,7 @@ mod tests {
     fn contradictions_are_refused() {
         for (text, cause) in [
             ("publish = ['tree=/a', 'block=/a']", "/a is published twice"),
+            ("publish = ['tree=/a']\n[inputs]\nslurm-conf = '/./a'", "/a is an input"),
             ("publish = ['ring=/a']", "line 1: `publish`"),
             ("[[ibnetdiscover]]\n[[ibnetdiscover]]", "two sources are called ibnetdiscover"),
             ("[[ibnetdiscover]]\ninterval = '0s'", "`interval` is under 1s"),

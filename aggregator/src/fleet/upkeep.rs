@@ -83,8 +83,8 @@ pub async fn run(shared: Arc<Shared>, state_dir: PathBuf, mut site_files: Option
                  no longer count.",
                 damaged.display()
             );
-            let remedy = "Restore the trust folder from a backup, or revoke the same nodes again \
-                          and hand out a new token. Then delete the damaged file.";
+            let remedy = "Stop the aggregator and restore the trust folder from a backup, or revoke \
+                          the same nodes again and hand out a new token. Then delete the damaged file.";
             faults.push(Finding::new(TRUST_FAILED, Severity::Critical, message, remedy));
         }
         if let Some(files) = &mut site_files

@@ -134,7 +134,10 @@ impl Store {
             self.connection.execute("VACUUM INTO ?1", [target])?;
             anyhow::Ok(file.sync_all()?)
         };
-        copy().with_context(|| format!("copying the database to {}", path.display()))
+        copy().with_context(|| format!("copying the database to {}", path.display()))?;
+        // When the copy is put over a state folder, this replaces the log that a crash left there,
+        // which SQLite would otherwise replay into the restored database.
+        lock::create_owned(&folder.join(format!("{DATABASE}-wal"))).map(drop)
     }
 
     fn path(&self) -> PathBuf {

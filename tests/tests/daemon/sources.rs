@@ -84,10 +84,24 @@ fn ibnetdiscover_is_run_on_its_port_and_again_on_rescan() {
     site.wait_for_truth();
     let before = site.outputs();
 
-    write(&script, "echo \"can't open UMAD port\" >&2; exit 255");
+    // It exits 0 after these, with a dump that looks whole.
+    let complaint = "src/query_smp.c:199; umad (DR path slid 0; dlid 0; 0,1 Attr 0x15:$port) \
+                     bad status 110; Connection timed out";
+    let dump = site.file("fabric.txt");
+    write(
+        &script,
+        format!("for port in 201 202 203; do echo \"{complaint}\" >&2; done; cat {dump}"),
+    );
     aggregator.ask(["rescan"]).success();
     let message = aggregator.wait_for_finding("source-failed")["message"].to_string();
-    assert!(message.contains("ibnetdiscover:mlx5_3:2") && message.contains("UMAD"), "{message}");
+    assert!(message.contains("no answer about 3 ports"), "{message}");
+
+    write(&script, "echo \"can't open UMAD port\" >&2; exit 255");
+    aggregator.ask(["rescan"]).success();
+    wait_for("the new cause", || {
+        let message = aggregator.wait_for_finding("source-failed")["message"].to_string();
+        message.contains("ibnetdiscover:mlx5_3:2") && message.contains("UMAD")
+    });
     assert_eq!(site.outputs(), before);
 }
 

@@ -1,8 +1,8 @@
 //! A second head node, restored from a backup.
 
-use std::net::UdpSocket;
+use std::{net::UdpSocket, process::Command};
 
-use topofleet_tests::{Aggregator, Process, Signal, Site, topofleet};
+use topofleet_tests::{Aggregator, Process, Signal, Site, finish, topofleet};
 
 #[test]
 fn a_backup_made_while_running_takes_the_agents_over() {
@@ -38,4 +38,20 @@ fn a_backup_made_while_running_takes_the_agents_over() {
     site.write_node(2);
     agents[2].signal(Signal::SIGHUP);
     site.wait_for_truth();
+}
+
+#[test]
+fn a_backup_copied_over_what_a_crash_left_is_what_is_served() {
+    let site = Site::of_racks(2);
+    let mut aggregator = site.serve_files();
+    let (revision, before) = (aggregator.settled(), site.outputs());
+    topofleet(["backup", &site.file("backup"), "--state-dir", &site.file("state")]).success();
+    aggregator.ask(["freeze"]).success();
+    aggregator.process.kill();
+
+    finish(Command::new("cp").args(["-R", &site.file("backup/."), &site.file("state")])).success();
+    aggregator.restart();
+    assert_eq!((aggregator.settled(), site.outputs()), (revision, before));
+    assert!(aggregator.status()["frozen"].is_null());
+    assert!(aggregator.findings("database-damaged").is_empty());
 }

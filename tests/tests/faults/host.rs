@@ -1,4 +1,4 @@
-//! Faults of the machine: its disk, its clock and its network.
+//! Faults of the machine: its disk, its clock, its network and its users.
 
 use std::{
     env,
@@ -8,7 +8,9 @@ use std::{
     process::Command,
 };
 
-use topofleet_tests::{Aggregator, Process, Signal, Site, command, finish, wait_for, write};
+use topofleet_tests::{
+    Aggregator, Process, Signal, Site, binary, command, finish, topofleet, wait_for, write,
+};
 
 /// Runs a script that changes mounts or networks, and so only in the namespaces that `run` made.
 #[track_caller]
@@ -219,4 +221,37 @@ fn agents_follow_the_aggregator_s_name_to_a_new_address() {
     site.write_node(0);
     agents[0].signal(Signal::SIGHUP);
     site.wait_for_truth();
+}
+
+#[test]
+#[ignore = "needs root: tests/peers/faults/run"]
+fn root_s_commands_leave_nothing_that_the_service_s_user_cannot_open() {
+    let site = Site::of_racks(1);
+    let (folder, state, program) = (site.file(""), site.file("state"), site.file("topofleet"));
+    // That user may be unable to reach the build folder.
+    fs::copy(binary("topofleet"), &program).unwrap();
+    sh(&format!("mkdir -m 700 {state}; chown -R 65534 {folder}"));
+    let as_root =
+        |words: &[&str]| topofleet(words.iter().chain(&["--state-dir", &state])).success();
+    let dump = site.file("fabric.txt");
+    as_root(&["token"]);
+    as_root(&["render", "--ibnetdiscover", &dump]);
+
+    let mut serve = Command::new(&program);
+    serve.args(["serve", "--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--state-dir", &state]);
+    serve.args(site.flags(&["--ibnetdiscover", &dump]));
+    let daemon = within(&["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"], &serve);
+    site.wait_for_truth();
+    write(site.path("token"), as_root(&["token"]));
+    as_root(&["trust", "revoke", site.name(1)]);
+    as_root(&["backup", &site.file("backup")]);
+
+    let log = daemon.log();
+    let address = log.split_once("agents on ").and_then(|(_, rest)| rest.split(' ').next());
+    let mut agent = command("topofleet-agent");
+    agent.args(["run", "--aggregator", address.unwrap(), "--token-file", &site.file("token")]);
+    agent.args(["--state-dir", &site.file("agent")]).args(site.write_node(0));
+    let _agent = Process::spawn(&mut agent);
+    wait_for("a stored enrolment", || as_root(&["trust", "nodes"]).contains(site.name(0)));
+    assert_eq!(sh(&format!("find {state} -ignore_readdir_race ! -uid 65534")), "");
 }

@@ -12,7 +12,7 @@ mod tests;
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, chown},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, lchown},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -98,11 +98,12 @@ fn folder(state_dir: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// What root makes in a service's state folder must belong to the service.
+/// What root makes in a service's state folder must belong to the service. A link is not followed,
+/// because the service's user could have put it there.
 fn follow_owner(path: &Path) -> io::Result<()> {
     match path.parent().map(fs::metadata).transpose()? {
         Some(parent) if nix::unistd::geteuid().is_root() && parent.uid() != 0 => {
-            chown(path, Some(parent.uid()), Some(parent.gid()))
+            lchown(path, Some(parent.uid()), Some(parent.gid()))
         }
         _ => Ok(()),
     }
