@@ -28,6 +28,7 @@ mod tree;
 pub use evidence::{Agent, Evidence, ScheduledNode, Source, SourceData, Tray, TrayKey};
 pub use explain::{FabricSummary, NodeDetail, NodeState, PortDetail};
 pub use finding::{Finding, Kind, Severity};
+pub use findings::{APPROVAL_NEEDED, GUID_CONFLICT};
 pub use ledger::{Layout, Ledger, NodeRecord};
 pub use plan::{Hold, Plan};
 pub use seed::{SeedBlock, SeedSwitch};

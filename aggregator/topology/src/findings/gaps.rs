@@ -93,7 +93,13 @@ impl Inspection<'_> {
     ) {
         let survey = self.survey;
         let links = survey.compute_links(host);
-        let short = habit.whole.saturating_sub(links.clone().count() + gaps.len());
+        // A rail's device that is in a storage switch is miscabled, not missing.
+        let astray = survey.links_of(host).filter(|link| {
+            !link.compute && habit.common_devices().any(|d| *d.0 == survey.device(link))
+        });
+        let short = self
+            .whole(habit, host)
+            .saturating_sub(links.clone().count() + astray.count() + gaps.len());
         let mut devices: Vec<_> = links.clone().map(|link| survey.device(link)).collect();
         devices.extend(gaps.iter().map(|gap| gap.device.clone()));
         let named_alike =
@@ -131,9 +137,9 @@ impl Inspection<'_> {
     /// Only a complete source or the node's own agent can show that a cable is absent.
     fn is_proven(&self, habit: &Habit, gap: &Gap) -> bool {
         let surveyed = |switch: usize| self.survey.switches[switch].surveyed;
-        let listed = match gap.switch {
-            Some(guid) => self.survey.switch(guid).is_some_and(surveyed),
-            None => self.present(habit.group).all(surveyed),
+        let listed = match gap.switch.and_then(|guid| self.survey.switch(guid)) {
+            Some(switch) => surveyed(switch),
+            None => self.present(habit.group).any(surveyed),
         };
         let rdma = self.survey.live_report(gap.host).and_then(|report| report.rdma.as_ref());
         listed
@@ -144,7 +150,7 @@ impl Inspection<'_> {
                     crate::survey::device_name(&port.device, port.port)
                 };
                 match gap.device.is_empty() {
-                    true => up.count() < habit.whole,
+                    true => up.count() < self.whole(habit, gap.host),
                     false => up.map(name).all(|device| device != gap.device),
                 }
             })
@@ -219,7 +225,7 @@ impl Inspection<'_> {
                 count(peers, "other node"),
                 agree(peers, "is", "are")
             ),
-            None => format!("the other nodes of its group have {}", habit.whole),
+            None => format!("the other nodes of its group have {}", self.whole(habit, host)),
         };
         let message = format!(
             "{} has {live} of its {} cables and lacks {}: {why}",
@@ -230,7 +236,10 @@ impl Inspection<'_> {
         let severity = match live {
             0 => Severity::Critical,
             // A login or storage node among GPU nodes has fewer ports by design.
-            _ if odd_one && live * 2 <= habit.whole && gaps.iter().all(|gap| !gap.certain) => {
+            _ if odd_one
+                && live * 2 <= self.whole(habit, host)
+                && gaps.iter().all(|gap| !gap.certain) =>
+            {
                 Severity::Info
             }
             _ => Severity::Warning,

@@ -28,13 +28,15 @@ use crate::{
 
 const AGENT_SILENT: Kind = Kind::new("agent-silent");
 const AMBIGUOUS_NAME: Kind = Kind::new("ambiguous-name");
-const APPROVAL_NEEDED: Kind = Kind::new("approval-needed");
+/// The kind of the finding that a [`crate::Hold`] raises.
+pub const APPROVAL_NEEDED: Kind = Kind::new("approval-needed");
 const ASSUMED_ROOT: Kind = Kind::new("assumed-root");
 const BLOCKS_MISALIGNED: Kind = Kind::new("blocks-misaligned");
 const DOMAIN_SHORT: Kind = Kind::new("domain-short");
 const DOMAIN_STRADDLES: Kind = Kind::new("domain-straddles-pods");
 const DUPLICATE_NAME: Kind = Kind::new("duplicate-name");
-const GUID_CONFLICT: Kind = Kind::new("guid-conflict");
+/// The kind of every finding about a port GUID with two owners.
+pub const GUID_CONFLICT: Kind = Kind::new("guid-conflict");
 const MISCABLED: Kind = Kind::new("miscabled");
 const MISSING_LINK: Kind = Kind::new("missing-link");
 const MISSING_SWITCH: Kind = Kind::new("missing-switch");

@@ -31,8 +31,8 @@ fn rails_of(survey: &Survey, link: &Link) -> impl Iterator<Item = Rail> {
 pub(super) struct Habit {
     pub group: GroupId,
     pub cabled: Vec<usize>,
-    /// The cables of a whole node.
-    pub whole: usize,
+    /// The cables of a whole node: of each model that the group has several of, and of any other.
+    whole: (BTreeMap<SmolStr, usize>, usize),
     /// The nodes on each switch.
     pub attendance: Vec<(usize, usize)>,
     /// The cables that a node has to each of the group's leaves.
@@ -57,6 +57,16 @@ impl Habit {
             _ => None,
         })
     }
+}
+
+/// What a third of the nodes reach, since faults only take cables away. Where most have no more than
+/// half of that, the others are larger machines.
+fn whole_count(mut totals: Vec<usize>) -> usize {
+    totals.sort_unstable_by(|a, b| b.cmp(a));
+    let at = |position| totals.get(position).copied().unwrap_or(0);
+    let (high, middle) =
+        (at(totals.len().saturating_sub(1) / 3), at(totals.len().saturating_sub(1) / 2));
+    if middle * 2 <= high { middle } else { high }
 }
 
 struct Misplaced<'a> {
@@ -94,14 +104,21 @@ impl<'a> Inspection<'a> {
         }
     }
 
+    /// The cables that a host should have.
+    pub(super) fn whole(&self, habit: &Habit, host: usize) -> usize {
+        habit.whole.0.get(&self.model(host)).copied().unwrap_or(habit.whole.1)
+    }
+
     fn habit(&self, group: GroupId) -> Habit {
         let survey = self.survey;
         let cabled = self.cabled(group);
-        let mut totals: Vec<_> =
-            cabled.iter().map(|&host| survey.compute_links(host).count()).collect();
-        totals.sort_unstable_by(|a, b| b.cmp(a));
-        // What a third of the nodes reach: faults only take cables away.
-        let whole = totals.get(totals.len().saturating_sub(1) / 3).copied().unwrap_or(0);
+        let totals =
+            cabled.iter().map(|&host| (self.model(host), survey.compute_links(host).count()));
+        let by_model = grouped(totals);
+        let overall = whole_count(by_model.values().flatten().copied().collect());
+        let several = by_model.into_iter().filter(|(_, totals)| totals.len() > 1);
+        let whole =
+            (several.map(|(model, totals)| (model, whole_count(totals))).collect(), overall);
         let per_host =
             cabled.iter().flat_map(|&host| tally(survey.compute_links(host).map(|l| l.switch)));
         let per_switch = grouped(per_host);
@@ -113,9 +130,9 @@ impl<'a> Inspection<'a> {
         let rails =
             grouped(links.flat_map(|link| rails_of(survey, link).map(|rail| (rail, link.switch))));
         let leaf_of = |(rail, switches): (Rail, Vec<usize>)| {
-            let most = commonest(switches.iter().copied()).filter(|&(leaf, links)| {
-                links > 1 && links * 2 > switches.len() && self.homes[leaf] == Some(group)
-            });
+            let own = switches.iter().copied().filter(|&leaf| self.homes[leaf] == Some(group));
+            let most =
+                commonest(own).filter(|&(_, links)| links > 1 && links * 2 >= switches.len());
             (rail, (switches.len(), most.map(|(leaf, _)| leaf)))
         };
         Habit {
@@ -137,7 +154,7 @@ impl<'a> Inspection<'a> {
         };
         let mut lacking: Vec<_> = habit.expected.iter().flat_map(short).collect();
         lacking.sort_by_key(|leaf| std::cmp::Reverse(count_of(&habit.attendance, leaf)));
-        let complete = survey.compute_links(host).count() >= habit.whole;
+        let complete = survey.compute_links(host).count() >= self.whole(habit, host);
         for link in survey.compute_links(host) {
             if count_of(&has, &link.switch) <= count_of(&habit.expected, &link.switch) {
                 continue;
@@ -159,6 +176,19 @@ impl<'a> Inspection<'a> {
             if let Some(at) = lacks {
                 let rail = rail.map(|(rail, _)| rail);
                 found.push(Misplaced { host, link, belongs: lacking.remove(at), rail });
+            }
+        }
+        // A compute port in a storage switch, perhaps with the storage port in its place.
+        let on_rail =
+            |link: &&Link| habit.rail(survey, link).is_some_and(|rail| rail.1 == link.switch);
+        let in_place = survey.compute_links(host).filter(on_rail);
+        for link in survey.links_of(host).filter(|link| !link.compute) {
+            if let Some((rail, belongs)) = habit.rail(survey, link)
+                && in_place.clone().count() + 1 == self.whole(habit, host)
+                && in_place.clone().all(|other| other.switch != belongs)
+            {
+                lacking.retain(|&leaf| leaf != belongs);
+                found.push(Misplaced { host, link, belongs, rail: Some(rail) });
             }
         }
         lacking

@@ -41,13 +41,27 @@ impl Inspection<'_> {
         let families = grouped(hung.filter_map(|(id, group)| Some((group.parent?, *id))));
         let mut reported = HashSet::default();
         let mut strays = Vec::new();
+        // Where many switches reach into a second pod, as on a director's line cards, that is the design.
+        let hung = families.iter().flat_map(|(&up, children)| {
+            children.iter().flat_map(|&id| self.present(id)).map(move |switch| (up, switch))
+        });
+        let mut straddlers: HashSet<_> = hung
+            .clone()
+            .filter(|&(up, switch)| !self.foreign_uplinks(up, switch).is_empty())
+            .map(|entry| entry.1)
+            .collect();
+        let leaves = hung.filter(|&(up, _)| self.group(up).tier == 1).count();
+        if straddlers.len() < 3 || straddlers.len() * 5 < leaves {
+            straddlers.clear();
+        }
         for (&parent, children) in &families {
             if self.short_groups.contains(&parent)
                 || !self.present(parent).any(|s| self.survey.switches[s].surveyed)
             {
                 continue;
             }
-            let lowers = self.lowers(parent, children);
+            let mut lowers = self.lowers(parent, children);
+            lowers.retain(|lower| !straddlers.contains(&lower.switch));
             let (mut deviations, short_planes) = self.deviations(&lowers);
             if self
                 .group(parent)
@@ -66,6 +80,19 @@ impl Inspection<'_> {
         }
         self.report_strays(strays);
         self.remembered_uplinks(&families, &reported);
+    }
+
+    /// The far end of each of a switch's cables into another group of its parent's tier.
+    fn foreign_uplinks(&self, parent: GroupId, switch: usize) -> Vec<usize> {
+        let other_pod = |far: &usize| {
+            self.homes[*far].is_some_and(|home| {
+                home != parent && self.group(home).tier == self.group(parent).tier
+            })
+        };
+        let mut foreign: Vec<_> =
+            self.survey.neighbours[switch].iter().copied().filter(other_pod).collect();
+        foreign.sort_unstable();
+        foreign
     }
 
     fn lowers(&self, parent: GroupId, children: &[GroupId]) -> Vec<Lower> {
@@ -113,7 +140,7 @@ impl Inspection<'_> {
                 .filter_map(|(upper, cables)| Some((upper, usual(cables)?)))
                 .collect();
             let regular =
-                twins.iter().filter(|twin| twin.uplinks == pattern).count() * 2 >= twins.len();
+                twins.iter().filter(|twin| twin.uplinks == pattern).count() * 4 >= twins.len() * 3;
             let of_twins = usual_of(&twins).filter(|&total| total > 0);
             if of_twins.is_some() {
                 let below_own = twins.iter().all(|twin| of_twins < in_group[&twin.group]);
@@ -179,14 +206,7 @@ impl Inspection<'_> {
         // An uplink into another pod.
         deviations.retain(|deviation| {
             let switch = deviation.lower.switch;
-            let other_pod = |far: &usize| {
-                self.homes[*far].is_some_and(|home| {
-                    home != parent && self.group(home).tier == self.group(parent).tier
-                })
-            };
-            let mut foreign: Vec<_> =
-                self.survey.neighbours[switch].iter().copied().filter(other_pod).collect();
-            foreign.sort_unstable();
+            let foreign = self.foreign_uplinks(parent, switch);
             let lacking = deviation.usual_total.saturating_sub(deviation.lower.total);
             let wanted = deviation
                 .short

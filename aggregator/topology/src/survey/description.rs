@@ -26,9 +26,15 @@ pub fn host_and_device(description: &str) -> Option<(&str, &str)> {
     let text = description.trim_ascii();
     let end = text.bytes().position(|byte| matches!(byte, b' ' | b'\t' | b':'));
     let (host, device) = end.map_or((text, ""), |end| (&text[..end], text[end + 1..].trim_ascii()));
+    if device.is_empty()
+        && let Some(end) = ["_mlx", "-mlx", "_HCA", "-HCA"].iter().find_map(|mark| host.find(mark))
+    {
+        return Some((&host[..end], &host[end + 1..]));
+    }
     // A device's name is one word; nearly every description ends here.
     let plain = !device.as_bytes().contains(&b' ');
-    (!host.is_empty() && (plain || !is_factory(text))).then_some((host, device))
+    let numbered = || crate::naming::has_digit(host) && !is_factory(host);
+    (!host.is_empty() && (plain || numbered() || !is_factory(text))).then_some((host, device))
 }
 
 /// Whether the first word of a description is no host's name, though it looks like one.
@@ -62,6 +68,8 @@ mod tests {
     fn only_real_names_name_a_host() {
         let host = |text| host_and_device(text).filter(|(host, _)| !is_placeholder(host));
         assert_eq!(host(" gpu01  mlx5_1 "), Some(("gpu01", "mlx5_1")));
+        assert_eq!(host("gpu01_mlx5_0"), Some(("gpu01", "mlx5_0")));
+        assert_eq!(host("gpu01 ConnectX-7 HCA-1"), Some(("gpu01", "ConnectX-7 HCA-1")));
         assert_eq!(host("gpu01"), Some(("gpu01", "")));
         for text in [
             "",

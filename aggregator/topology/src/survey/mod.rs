@@ -50,6 +50,7 @@ pub struct Survey {
     pub hosts: Vec<Host>,
     host_links: Lists,
     roster: Roster,
+    described_devices: Vec<SmolStr>,
     pub contests: Vec<Contest>,
     pub ambiguities: Vec<Ambiguity>,
     /// An agent's word on a cable, and a source's different one.
@@ -90,6 +91,8 @@ pub struct Link {
     /// The source and the endpoint that show it, unless only an agent does.
     origin: Option<(u32, u32)>,
     claim: Option<Claim>,
+    /// One of [`Survey::described_devices`], where no agent reports the port.
+    described_device: Option<u32>,
     pub host: Option<usize>,
     /// Neither an agent nor its description says whose it is.
     pub unnamed: bool,
@@ -251,12 +254,9 @@ impl Survey {
 
     /// What the host calls this port: `mlx5_0`, or `mlx4_0:2` for a second one. Can be empty.
     pub fn device(&self, link: &Link) -> SmolStr {
-        match (self.rdma_port(link), self.endpoint(link)) {
+        match (self.rdma_port(link), link.described_device) {
             (Some(port), _) => device_name(&port.device, port.port),
-            (_, Some(endpoint)) => {
-                let named = description::host_and_device(self.description(endpoint));
-                device_name(named.unwrap_or_default().1, endpoint.port)
-            }
+            (_, Some(at)) => self.described_devices[at as usize].clone(),
             _ => SmolStr::default(),
         }
     }

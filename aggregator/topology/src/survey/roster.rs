@@ -8,7 +8,7 @@ use topofleet_common::{Guid, NodeName, SmolStr};
 use super::{
     Host, Link, Survey,
     claims::{data_ports, guid_of},
-    description,
+    description, device_name,
 };
 use crate::{
     Evidence, Ledger, NodeRecord,
@@ -116,19 +116,29 @@ impl Survey {
         records
     }
 
-    /// The host names in the descriptions of adapters that no agent reports, and each link's.
-    fn described_names(&self) -> (Vec<NodeName>, Vec<Option<usize>>) {
-        let mut names = Vec::new();
+    /// Reads the descriptions of adapters that no agent reports. Gives their host names, and each link's.
+    fn described_names(&mut self) -> (Vec<NodeName>, Vec<Option<usize>>) {
+        let mut links = std::mem::take(&mut self.links);
+        let (mut names, mut devices) = (Vec::new(), Vec::new());
         let mut known = HashMap::<&str, Option<usize>>::default();
-        let name_of = |link: &Link| {
+        let mut known_devices = HashMap::default();
+        let name_of = |link: &mut Link| {
             let endpoint = self.endpoint(link).filter(|_| link.claim.is_none())?;
-            let (word, _) = description::host_and_device(self.description(endpoint))?;
-            *known.entry(word).or_insert_with(|| {
+            let (word, device) = description::host_and_device(self.description(endpoint))?;
+            let name = *known.entry(word).or_insert_with(|| {
                 names.push(word.parse().ok().filter(|_| !description::is_placeholder(word))?);
                 Some(names.len() - 1)
-            })
+            });
+            link.described_device = name.map(|_| {
+                *known_devices.entry((device, endpoint.port)).or_insert_with(|| {
+                    devices.push(device_name(device, endpoint.port));
+                    devices.len() as u32 - 1
+                })
+            });
+            name
         };
-        let name_of_link = self.links.iter().map(name_of).collect();
+        let name_of_link = links.iter_mut().map(name_of).collect();
+        (self.links, self.described_devices) = (links, devices);
         (names, name_of_link)
     }
 

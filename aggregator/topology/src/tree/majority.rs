@@ -85,12 +85,32 @@ impl Step<'_> {
             class.iter().for_each(|&class| clusters[class].switches.push(switch));
         }
         let remembered: Vec<_> = clusters.iter().map(|cluster| self.remembered(cluster)).collect();
-        for (at, item) in self.items.iter().enumerate() {
-            let best = by_class(item, class).into_iter().max_by_key(|&(class, cables)| {
-                let familiar = item.parent.is_some() && remembered[class] == item.parent;
-                (cables, familiar, items_on[class].len(), Reverse(class))
+        let favourites = |item| {
+            let mut counts = by_class(item, class);
+            let most = counts.iter().map(|entry| entry.1).max();
+            counts.retain(|entry| Some(entry.1) == most);
+            counts
+        };
+        let favourites: Vec<_> = self.items.iter().map(favourites).collect();
+        let sure =
+            |at: usize| favourites.get(at).filter(|list| list.len() == 1).map(|list| list[0].0);
+        for at in 0..self.items.len() {
+            sure(at).into_iter().for_each(|class| clusters[class].items.push(at));
+        }
+        // Two crossed cables of two-rail nodes read the same either way round. With no memory, the
+        // items next in name order are the best guess, and then the class that is short of one.
+        for (at, tied) in favourites.iter().enumerate().filter(|(_, list)| list.len() > 1) {
+            let parent = self.items[at].parent;
+            let best = tied.iter().map(|entry| entry.0).max_by_key(|&class| {
+                let familiar = parent.is_some() && remembered[class] == parent;
+                let beside = [at.wrapping_sub(1), at + 1]
+                    .into_iter()
+                    .filter(|&next| sure(next) == Some(class));
+                let started = !clusters[class].items.is_empty();
+                let room = items_on[class].len().saturating_sub(clusters[class].items.len());
+                (familiar, beside.count(), started, room, Reverse(class))
             });
-            best.into_iter().for_each(|(class, _)| clusters[class].items.push(at));
+            best.into_iter().for_each(|class| clusters[class].items.push(at));
         }
         clusters
     }

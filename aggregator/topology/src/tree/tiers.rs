@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     NodeRecord,
-    collections::{Sets, grouped, heaviest, sum_by_key, tally},
+    collections::{Sets, grouped, sum_by_key, tally},
     ledger::{GroupId, GroupKind},
 };
 
@@ -128,7 +128,9 @@ impl Tree<'_> {
             matched.iter().map(|id| id.unwrap_or_else(|| GroupId(self.layout.next_id()))).collect();
 
         let mut parents: Vec<_> = items.iter().map(|item| item.parent).collect();
+        let mut assigned = vec![None; items.len()];
         for (cluster, &id) in clusters.iter().zip(&ids) {
+            cluster.items.iter().for_each(|&item| assigned[item] = Some(id));
             // One crossed cable is all that it takes for a lone item to seem to own a switch.
             let takes_over = !self.frozen && cluster.items.len() > 1;
             for &switch in &cluster.switches {
@@ -136,9 +138,10 @@ impl Tree<'_> {
             }
         }
         let mut won = foldhash::HashSet::default();
-        for (item, parent) in items.iter().zip(&mut parents) {
+        for ((item, parent), assigned) in items.iter().zip(&mut parents).zip(assigned) {
             let votes = item.edges.iter().filter_map(|&(at, cables)| Some((homes[at]?, cables)));
-            let Some((best, cables)) = heaviest(sum_by_key(votes)) else {
+            let rank = |&(id, cables): &(GroupId, usize)| (cables, Some(id) == assigned);
+            let Some((best, cables)) = sum_by_key(votes).into_iter().max_by_key(rank) else {
                 self.unanimous &= item.cables == 0;
                 continue;
             };

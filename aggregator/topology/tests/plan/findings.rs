@@ -3,7 +3,7 @@
 use topofleet_common::{Rate, Speed};
 
 use crate::{
-    shapes::{rails_as_subnets, storage_leaves, torus},
+    shapes::{rails_as_subnets, separate_storage, storage_leaves, torus},
     site::{Site, guid, nodes},
 };
 
@@ -132,6 +132,68 @@ fn other_device_names_and_other_machines_are_no_fault() {
     site.mesh("leaf-cpu", "spine-p1-s[1-2]", 1);
     site.adapter("p2u1n4 mlx5_1").description = "MT4129 ConnectX7   Mellanox Technologies".into();
     assert_eq!(site.warnings(), [""; 0]);
+}
+
+#[test]
+fn crossed_cables_of_two_rail_nodes_move_neither() {
+    let mut site = Site::fat_tree(1, 3, 6, 2, 2);
+    let sound = site.clone().shape();
+    site.cross("p1u1n1 mlx5_0", "p1u2n4 mlx5_0");
+    assert_eq!(site.shape(), sound);
+    assert_eq!(site.warnings(), ["miscabled p1u1n1,p1u2n4"]);
+}
+
+#[test]
+fn a_compute_port_in_a_storage_switch_is_miscabled() {
+    let mut site = separate_storage();
+    site.cross("a1 mlx5_0", "a1 mlx5_8");
+    assert_eq!(site.warnings(), ["miscabled a1"]);
+    let mut site = separate_storage();
+    site.cut("a1 mlx5_0");
+    site.plug("a1", "mlx5_0", "store1");
+    assert_eq!(site.warnings(), ["miscabled a1"]);
+}
+
+#[test]
+fn half_a_leaf_crossed_with_another_is_one_finding() {
+    let mut site = site();
+    site.plan();
+    (1..=3).for_each(|node| {
+        site.cross(&format!("p1u1n{node} mlx5_0"), &format!("p1u2n{node} mlx5_0"))
+    });
+    assert_eq!(site.warnings(), ["miscabled p1u1n[1-3],p1u2n[1-3]"]);
+}
+
+#[test]
+fn a_dead_leaf_that_every_group_shares_is_one_finding() {
+    let mut site = Site::fat_tree(1, 3, 4, 4, 2);
+    nodes("p1u[1-3]n[1-4]").iter().for_each(|node| site.plug(node.as_str(), "mlx5_8", "store"));
+    site.mesh("store", "spine-p1-s[1-2]", 1);
+    assert_eq!(site.warnings(), [""; 0]);
+    site.kill(guid("store"));
+    assert_eq!(site.only_warning().kind.as_str(), "missing-switch");
+}
+
+#[test]
+fn larger_machines_on_the_same_leaves_are_no_fault_of_the_smaller() {
+    let mut site = Site::fat_tree(1, 3, 8, 1, 2);
+    site.hosts("g[1-5]", "leaf-p1u1-r0,leaf-p1u1-r0");
+    assert_eq!(site.warnings(), [""; 0]);
+}
+
+#[test]
+fn leaves_that_straddle_a_directors_line_cards_are_not_miscabled() {
+    let mut site = Site::default();
+    for leaf in 0..10 {
+        site.hosts(&format!("l{leaf}n[1-8]"), &format!("leaf{leaf}"));
+        (0..4).for_each(|cable| {
+            site.mesh(&format!("leaf{leaf}"), &format!("d[1-2]-L{}", (leaf * 4 + cable) / 7), 1)
+        });
+    }
+    (1..=2).for_each(|director| {
+        site.mesh(&format!("d{director}-L[0-5]"), &format!("d{director}-S[1-3]"), 2)
+    });
+    assert_eq!(site.warnings(), [""; 0], "{:#?}", site.plan().findings());
 }
 
 #[test]
