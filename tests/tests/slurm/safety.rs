@@ -56,8 +56,8 @@ fn an_update_that_loads_wrongly_is_undone_in_slurm_too(release: Release) {
     wait_for("the previous topology", || lab.topology().contains("Nodes=n[1-4]"));
 }
 
-on!(a_file_that_stopped_slurmctld_is_removed_and_not_tried_again: v22_05, newest);
-fn a_file_that_stopped_slurmctld_is_removed_and_not_tried_again(release: Release) {
+on!(a_file_that_stopped_slurmctld_is_removed_and_no_other_is_tried: v22_05, newest);
+fn a_file_that_stopped_slurmctld_is_removed_and_no_other_is_tried(release: Release) {
     let lab = site(release);
     // In the foreground even the newest dies of a bad file, and scontrol exits 0.
     let _slurmctld = Process::spawn(&mut lab.command("slurmctld -D"));
@@ -73,6 +73,12 @@ fn a_file_that_stopped_slurmctld_is_removed_and_not_tried_again(release: Release
     let looks = || lab.read("commands").matches("show config").count();
     let enough = looks() + 8;
     wait_for("longer than the first back-off", || looks() > enough);
+    // Going back to the good file forgets nothing, and another file has the same fault.
+    engine.apply(&RACKS);
+    for racks in [&SWAPPED[..], &["n[1-3,8]", "n[4-5]", "n[6-7]"]] {
+        engine.wait_for_summary(&format!("revision {} is held", engine.publish(racks)));
+    }
+    assert_eq!(engine.finding("slurm-update-failed").severity, Severity::Critical);
     assert!(lab.reconfigures() == 2 && lab.is_up());
 }
 

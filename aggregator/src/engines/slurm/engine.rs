@@ -274,7 +274,7 @@ impl Engine {
             // It may be in place by another's hand, and is ours from now on.
             self.folder.confirm(&rendered.text).map_err(|error| pass.broke(&error))?;
         }
-        self.failed = None;
+        self.failed.take_if(|failed| !failed.failure.stopped_slurm);
         self.retries.reset();
         self.written_ahead = difference.is_some() && !reconfigure;
         if self.written_ahead {
@@ -306,10 +306,16 @@ impl Engine {
         number: u64,
         pass: &mut Pass,
     ) -> Option<Summary> {
-        if let Some(failed) = self.failed.as_ref().filter(|failed| failed.text == rendered.text) {
+        if let Some(failed) = &self.failed {
+            // The lint missed the cause, so the next file may well have it too.
+            if failed.failure.stopped_slurm {
+                return Some(Err(format!(
+                    "revision {number} is held: an update stopped slurmctld"
+                )));
+            }
             let wait = failed.retry_at.saturating_duration_since(Instant::now());
-            if failed.failure.stopped_slurm || !wait.is_zero() {
-                pass.wake_in(if wait.is_zero() { self.config.poll } else { wait });
+            if failed.text == rendered.text && !wait.is_zero() {
+                pass.wake_in(wait);
                 return Some(Err(format!("revision {number} failed and was undone")));
             }
         }

@@ -63,8 +63,8 @@ pub fn failed(Failure { cause, aftermath, stopped_slurm }: &Failure) -> Finding 
     });
     let message = format!("Slurm did not take the new topology: {cause}. {undone}");
     if *stopped_slurm {
-        let remedy = "slurmctld stopped answering: start it, and read its log. This file is not \
-                      tried again until topofleet is restarted.";
+        let remedy = "slurmctld stopped answering: start it, and read its log. No update is \
+                      tried until topofleet is restarted.";
         return Finding::new(FAILED, Severity::Critical, message, remedy);
     }
     Finding::new(FAILED, Severity::Warning, message, "Read slurmctld's log. The update is retried.")
