@@ -19,8 +19,17 @@ apt_install() {
     [ "$(id -u)" = 0 ] || fail "run as root, or install ${absent[*]}"
     # One unreachable third-party source should not stop the install.
     apt-get -qq update || true
-    DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 apt-get -qq -y -o DPkg::Lock::Timeout=600 \
-        --no-install-recommends install "${absent[@]}" >/dev/null </dev/null || fail "cannot install ${absent[*]}"
+    (
+        # Otherwise lldpd, for one, would start on the machine's real interfaces.
+        policy=/usr/sbin/policy-rc.d
+        if [ ! -e "$policy" ]; then
+            trap 'rm -f "$policy"' EXIT
+            printf '#!/bin/sh\nexit 101\n' >"$policy"
+            chmod +x "$policy"
+        fi
+        DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=600 \
+            --no-install-recommends install "${absent[@]}" >/dev/null </dev/null
+    ) || fail "cannot install ${absent[*]}"
 }
 
 # peer_tests TARGET [--benchmark]: runs the tests of tests/tests/TARGET that need a peer, or else its

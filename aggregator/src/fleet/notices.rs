@@ -10,12 +10,11 @@ use topofleet_common::{
     NodeName,
     wire::{Fingerprint, Refusal},
 };
-use topofleet_topology::{Finding, Kind, Severity, hostlist};
+use topofleet_topology::{Finding, GUID_CONFLICT, Kind, Severity, hostlist};
 
 use super::trust::{Conflict, Key, token_id};
 
 const AGENT_REFUSED: Kind = Kind::new("agent-refused");
-const GUID_CONFLICT: Kind = Kind::new("guid-conflict");
 
 /// Several of an agent's longest pauses, so that the finding stays while the agent keeps trying.
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);

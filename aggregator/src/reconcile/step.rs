@@ -9,7 +9,8 @@ use std::{
 use anyhow::{Result, anyhow};
 use topofleet_common::{NodeName, Timestamp};
 use topofleet_topology::{
-    Evidence, Finding, Kind, Ledger, Plan, Settings, Severity, Topology, diff::Diff,
+    APPROVAL_NEEDED, Evidence, Finding, Kind, Ledger, Plan, Settings, Severity, Topology,
+    diff::Diff,
 };
 
 use super::{Burst, Entry, Reconciler, causes::brief, gate::Objection};
@@ -110,7 +111,7 @@ impl Reconciler {
             _ => self.guarded(|| plan.findings()).unwrap_or_default(),
         };
         if matches!(objection, Some(Objection::Empty | Objection::NoNodeList)) {
-            findings.retain(|finding| finding.kind.as_str() != "approval-needed");
+            findings.retain(|finding| finding.kind != APPROVAL_NEEDED);
         }
         let (plan, settings, count) = (Arc::new(plan), Arc::new(settings), self.planned.count);
         self.planned = Planned { plan, settings, basis, at: now, took, count, objection, findings };

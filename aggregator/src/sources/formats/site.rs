@@ -105,9 +105,7 @@ pub fn site(input: impl Read) -> Result<SourceData> {
             reader.domain(domain).with_context(|| format!("domains[{at}]"))?;
         }
     }
-    let (mut cabling, trays) = (reader.builder.finish(), reader.trays);
-    // With no node on any switch, a complete source would refute every cable that agents hear.
-    cabling.partial = !cabling.switches.is_empty() && cabling.endpoints.is_empty();
+    let (cabling, trays) = (reader.builder.finish(), reader.trays);
     ensure!(!cabling.switches.is_empty() || !trays.is_empty(), "it has no cable, path or domain");
     Ok(SourceData { cabling, trays })
 }

@@ -112,11 +112,18 @@ impl Survey {
         news
     }
 
-    /// When a complete source last listed each switch's cables.
+    /// When a complete source last listed each switch's host cables. Never on Ethernet, where LLDP
+    /// keeps listening and so outlasts a source's silence.
     fn surveyed_at(&self) -> Vec<Timestamp> {
         let mut times = vec![Timestamp(0); self.switches.len()];
-        for (_, source) in self.sources.iter().rev().filter(|(_, s)| !s.data.cabling.partial) {
-            for switch in source.data.cabling.switches.iter().filter_map(|s| self.switch(s.guid)) {
+        for (_, source) in self.sources.iter().rev() {
+            let cabling = &source.data.cabling;
+            let whole = !cabling.partial && !cabling.endpoints.is_empty();
+            let guids = cabling.switches.iter().map(|switch| switch.guid);
+            for switch in guids
+                .filter(|guid| whole && !guid.is_derived())
+                .filter_map(|guid| self.switch(guid))
+            {
                 times[switch] = source.observed_at;
             }
         }

@@ -165,6 +165,15 @@ fn a_newer_source_removes_a_cable_only_if_it_is_complete() {
 }
 
 #[test]
+fn a_newer_source_of_switches_alone_refutes_no_agent() {
+    let mut site = with_agents();
+    site.wait(MINUTE);
+    site.cabling.endpoints.clear();
+    assert_eq!(site.plan().topology, two_pods().plan().topology);
+    assert_eq!(site.plan().findings(), []);
+}
+
+#[test]
 fn an_agent_cannot_take_another_nodes_guids() {
     let mut site = with_agents();
     let before = site.plan().topology;
