@@ -8,8 +8,8 @@ use crate::InvalidId;
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Guid(pub u64);
 
-/// The multicast bit of an EUI-64, which no real device sets.
-const DERIVED: u64 = 1 << 56;
+/// No vendor has this prefix. One bit would not do: administrators make up GUIDs such as `11:22:...`.
+const DERIVED: u64 = 0xff << 56;
 
 impl Guid {
     /// The same value for the same name in every source and release, whatever the letter case.
@@ -28,7 +28,7 @@ impl Guid {
 
     /// Whether this came from a name, and so means nothing to an operator.
     pub fn is_derived(self) -> bool {
-        self.0 & DERIVED != 0
+        self.0 & DERIVED == DERIVED
     }
 }
 
@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn derived_values_are_frozen() {
-        assert_eq!(Guid::of_name("A"), Guid(0xaf63_dc4c_8601_ec8c));
+        assert_eq!(Guid::of_name("A"), Guid(0xff63_dc4c_8601_ec8c));
+        assert!(!Guid(0x1122_3344_7766_7790).is_derived());
         assert_eq!(Guid::of_interface("n1.example.org", "eth0"), Guid::of_interface("N1", "eth0"));
     }
 }

@@ -45,7 +45,8 @@ impl Inspection<'_> {
                 hosts(&nodes),
                 agree(nodes.len(), "is", "are"),
             );
-            let remedy = "If the node is up, run `topofleet-agent check` on it. If it is gone for good, run `topofleet forget`.";
+            let remedy = "If the node is up, run `topofleet-agent check` on it. If it is gone for good, \
+                 run `topofleet forget`.";
             self.found.push(
                 Finding::new(AGENT_SILENT, Severity::Warning, message, remedy).with_nodes(nodes),
             );
@@ -79,7 +80,8 @@ impl Inspection<'_> {
                         hosts(&nodes),
                         agree(nodes.len(), "has", "have")
                     );
-                    let remedy = "A node keeps its place for the retention time. If it is gone for good, run `topofleet forget`.";
+                    let remedy = "A node keeps its place for the retention time. If it is gone for good, \
+                         run `topofleet forget`.";
                     Finding::new(NODE_ABSENT, Severity::Warning, message, remedy)
                 }
             };
@@ -108,7 +110,8 @@ impl Inspection<'_> {
                 Some(error) if empty => format!("{name} failed: {error}"),
                 Some(error) => format!("{name} failed, and its last good data stands: {error}"),
                 None if source.data.cabling.partial => format!(
-                    "{name} shows only part of its fabric, so missing cables are not reported from it"
+                    "{name} shows only part of its fabric, so missing cables are not reported \
+                     from it"
                 ),
                 None => continue,
             };

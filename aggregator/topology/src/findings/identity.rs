@@ -67,7 +67,8 @@ impl Inspection<'_> {
                 count(links.len(), "cable"),
                 list(sockets)
             );
-            let remedy = "Give one of the adapters its own GUID again; the subnet manager routes to only one of them.";
+            let remedy = "Give one of the adapters its own GUID again; the subnet manager routes to only \
+                 one of them.";
             let finding = Finding::new(GUID_CONFLICT, Severity::Critical, message, remedy)
                 .with_nodes(self.names(links.iter().filter_map(|link| link.host)))
                 .with_switches(self.labels(links.iter().map(|link| link.switch)));
@@ -116,7 +117,8 @@ impl Inspection<'_> {
                 "several machines call themselves {}: its adapters are in {sockets}",
                 self.name(host)
             );
-            let remedy = "Correct the host name or the adapter description of the wrong one, or run topofleet-agent on the right one.";
+            let remedy = "Correct the host name or the adapter description of the wrong one, or run \
+                 topofleet-agent on the right one.";
             let finding = Finding::new(DUPLICATE_NAME, Severity::Warning, message, remedy)
                 .with_nodes(self.names([host]))
                 .with_switches(self.labels(links.iter().map(|link| link.switch)));

@@ -81,7 +81,8 @@ impl Inspection<'_> {
             (DomainAnswer::NoDomain(why), Some((domain, _))) if record.domain.is_some() => fault(
                 Severity::Warning,
                 format!(
-                    "{why}{detail}; after five minutes of this it leaves the block of domain {domain}"
+                    "{why}{detail}; after five minutes of this it leaves the block of domain \
+                     {domain}"
                 ),
             ),
             (DomainAnswer::NoDomain(why) | DomainAnswer::Unknown(why), Some((domain, _))) => fault(
@@ -131,7 +132,8 @@ impl Inspection<'_> {
                 "{source} puts {} in {place}, and NVML does not; NVML's answer counts",
                 hosts(&nodes)
             );
-            let remedy = "Refresh the source. If it is right, the GPUs need a reset to join their new partition.";
+            let remedy = "Refresh the source. If it is right, the GPUs need a reset to join their new \
+                 partition.";
             self.found.push(
                 Finding::new(SOURCE_DISAGREES, Severity::Warning, message, remedy)
                     .with_nodes(nodes),
@@ -156,7 +158,8 @@ impl Inspection<'_> {
                 list(sizes),
                 topology.block_size
             );
-            let remedy = "Nothing, if it was built or partitioned that way. A job or segment of the full size does not fit there.";
+            let remedy = "Nothing, if it was built or partitioned that way. A job or segment of the full \
+                 size does not fit there.";
             self.found.push(Finding::new(DOMAIN_SHORT, Severity::Info, message, remedy));
         }
         for (domain, block) in domains {
@@ -172,7 +175,8 @@ impl Inspection<'_> {
             if pods.len() > 1 {
                 let shares = pods.iter().map(|(pod, nodes)| format!("{} in {pod}", hosts(nodes)));
                 let message = format!("NVLink domain {domain} straddles pods: {}", list(shares));
-                let remedy = "Cable all the domain's trays to one pod. Until then a job in this block crosses the core.";
+                let remedy = "Cable all the domain's trays to one pod. Until then a job in this block \
+                     crosses the core.";
                 let nodes = pods.into_values().flatten();
                 self.found.push(
                     Finding::new(DOMAIN_STRADDLES, Severity::Warning, message, remedy)

@@ -19,12 +19,15 @@ impl Inspection<'_> {
                 "nothing has seen the uplinks of {}, so one root is assumed above",
                 list(assumed)
             );
-            let remedy = "Add a source that sees the switches above the leaves, so that pods can be told apart.";
+            let remedy = "Add a source that sees the switches above the leaves, so that pods can be told \
+                 apart.";
             self.found.push(Finding::new(ASSUMED_ROOT, Severity::Info, message, remedy));
         }
         if misaligned(layout, records, places) {
-            let message = "the blocks have outgrown their order: Slurm's larger blocks no longer follow the pods";
-            let remedy = "Run `topofleet repack` at a quiet time. It reorders the blocks and keeps their names.";
+            let message = "the blocks have outgrown their order: Slurm's larger blocks no longer follow \
+                 the pods";
+            let remedy = "Run `topofleet repack` at a quiet time. It reorders the blocks and keeps their \
+                 names.";
             self.found.push(Finding::new(BLOCKS_MISALIGNED, Severity::Info, message, remedy));
         }
     }

@@ -9,7 +9,8 @@ use crate::{
     survey::Link,
 };
 
-const REMEDY: &str = "Clean and reseat both ends, and look at the link with `mlxlink`; then replace the cable or its transceiver.";
+const REMEDY: &str = "Clean and reseat both ends, and look at the link with `mlxlink`; then replace the cable or \
+     its transceiver.";
 
 /// A rate that is known, ordered by bandwidth.
 fn known(rate: Rate) -> Option<(u32, Rate)> {
