@@ -19,7 +19,11 @@ impl NodeName {
     /// What all spellings of this name share: lower case, without the domain suffix.
     pub fn key(&self) -> SmolStr {
         use smol_str::StrExt;
-        short(&self.0).to_ascii_lowercase_smolstr()
+        if self.0.bytes().any(|byte| byte == b'.' || byte.is_ascii_uppercase()) {
+            short(&self.0).to_ascii_lowercase_smolstr()
+        } else {
+            self.0.clone()
+        }
     }
 }
 

@@ -62,19 +62,46 @@ impl Sets {
 
 /// The total weight of each distinct key, in key order.
 pub fn sum_by_key<K: Ord>(pairs: impl IntoIterator<Item = (K, usize)>) -> Vec<(K, usize)> {
-    let mut pairs: Vec<_> = pairs.into_iter().collect();
-    pairs.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    pairs.dedup_by(|next, kept| {
+    let mut runs = Vec::<(K, usize)>::new();
+    // On a sound fabric nearly all keys are equal, which leaves nothing to sort.
+    pairs.into_iter().for_each(|(key, weight)| match runs.last_mut() {
+        Some(last) if last.0 == key => last.1 += weight,
+        _ => runs.push((key, weight)),
+    });
+    runs.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    runs.dedup_by(|next, kept| {
         let same = next.0 == kept.0;
         kept.1 += if same { next.1 } else { 0 };
         same
     });
-    pairs
+    runs
 }
 
 /// How often each distinct key occurs, in key order.
 pub fn tally<K: Ord>(keys: impl IntoIterator<Item = K>) -> Vec<(K, usize)> {
     sum_by_key(keys.into_iter().map(|key| (key, 1)))
+}
+
+/// [`tally`] for indexes, by counting instead of sorting. It is reused, as its table is large.
+pub struct Counter(Vec<usize>);
+
+impl Counter {
+    pub fn new(count: usize) -> Self {
+        Self(vec![0; count])
+    }
+
+    pub fn tally(&mut self, indexes: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
+        let mut seen = Vec::new();
+        indexes.for_each(|index| {
+            if self.0[index] == 0 {
+                seen.push((index, 0));
+            }
+            self.0[index] += 1;
+        });
+        seen.sort_unstable_by_key(|entry| entry.0);
+        seen.iter_mut().for_each(|entry| entry.1 = std::mem::take(&mut self.0[entry.0]));
+        seen
+    }
 }
 
 /// The entry with the highest count. A tie goes to the first.

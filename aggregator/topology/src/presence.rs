@@ -57,16 +57,15 @@ fn update_cables(record: &mut NodeRecord, host: usize, survey: &Survey, clock: &
     }
 
     let old = |link: &Link| record.cables.iter().find(|cable| cable.guid == link.guid);
-    let mut cables: Vec<_> = (live.clone())
-        .map(|link| {
-            let (switch, port) = at(link);
-            let mut device = survey.device(link);
-            if let Some(old) = old(link).filter(|_| device.is_empty()) {
-                device = old.device.clone();
-            }
-            CableRecord { guid: link.guid, device, switch, port, dead_since: None }
-        })
-        .collect();
+    let mut cables = Vec::with_capacity(live.clone().count());
+    cables.extend(live.map(|link| {
+        let (switch, port) = at(link);
+        let mut device = survey.device(link);
+        if let Some(old) = old(link).filter(|_| device.is_empty()) {
+            device = old.device.clone();
+        }
+        CableRecord { guid: link.guid, device, switch, port, dead_since: None }
+    }));
     let gone = |cable: &&CableRecord| survey.links_of(host).all(|link| link.guid != cable.guid);
     let mut dead: Vec<_> = record.cables.iter().filter(gone).cloned().collect();
     // A new GUID replaces a dead one: at best that of the same switch or the same device.

@@ -34,10 +34,10 @@ pub struct Cluster {
 pub fn classes(sets: &Lists, set_count: usize, element_count: usize) -> Vec<Option<usize>> {
     let mut order: Vec<_> = (0..set_count).filter(|&set| !sets[set].is_empty()).collect();
     order.sort_by_key(|&set| Reverse(sets[set].len()));
-    let mut founders_of = vec![Vec::new(); element_count];
+    let mut founders_of = vec![Vec::<usize>::new(); element_count];
     let mut class = vec![None; set_count];
     for set in order {
-        let shared = tally(sets[set].iter().flat_map(|&element| founders_of[element].clone()));
+        let shared = tally(sets[set].iter().flat_map(|&element| &founders_of[element]).copied());
         let close =
             shared.into_iter().filter(|&(founder, shared)| shared * 2 > sets[founder].len());
         class[set] = heaviest(close.collect()).map(|(founder, _)| founder).or_else(|| {
@@ -91,17 +91,20 @@ impl Step<'_> {
             counts.retain(|entry| Some(entry.1) == most);
             counts
         };
-        let favourites: Vec<_> = self.items.iter().map(favourites).collect();
-        let sure =
-            |at: usize| favourites.get(at).filter(|list| list.len() == 1).map(|list| list[0].0);
+        let only = |item| match favourites(item)[..] {
+            [(class, _)] => Some(class),
+            _ => None,
+        };
+        let sure: Vec<_> = self.items.iter().map(only).collect();
+        let sure = |at: usize| sure.get(at).copied().flatten();
         for at in 0..self.items.len() {
             sure(at).into_iter().for_each(|class| clusters[class].items.push(at));
         }
         // Two crossed cables of two-rail nodes read the same either way round. With no memory, the
         // items next in name order are the best guess, and then the class that is short of one.
-        for (at, tied) in favourites.iter().enumerate().filter(|(_, list)| list.len() > 1) {
-            let parent = self.items[at].parent;
-            let best = tied.iter().map(|entry| entry.0).max_by_key(|&class| {
+        for (at, item) in self.items.iter().enumerate().filter(|(at, _)| sure(*at).is_none()) {
+            let parent = item.parent;
+            let best = favourites(item).iter().map(|entry| entry.0).max_by_key(|&class| {
                 let familiar = parent.is_some() && remembered[class] == parent;
                 let beside = [at.wrapping_sub(1), at + 1]
                     .into_iter()

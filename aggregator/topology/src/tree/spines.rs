@@ -18,6 +18,9 @@ pub fn looks_like_spines(clusters: &[Cluster], survey: &Survey) -> Vec<bool> {
             tally(others).into_iter().map(|(other, _)| other).collect()
         })
         .collect();
+    if beside.iter().all(Vec::is_empty) {
+        return vec![false; clusters.len()];
+    }
     let mut adapters = vec![0; clusters.len()];
     survey.links.iter().filter_map(|link| cluster_of[link.switch]).for_each(|at| adapters[at] += 1);
 

@@ -8,17 +8,17 @@ use super::{
 };
 use crate::{
     NodeRecord,
-    collections::{Sets, grouped, sum_by_key, tally},
+    collections::{Counter, Sets, grouped, sum_by_key, tally},
     ledger::{GroupId, GroupKind},
 };
 
 impl Tree<'_> {
     pub(super) fn place_nodes(&mut self, records: &[NodeRecord]) {
         let item = |(host, record): (usize, &NodeRecord)| {
-            let links = self.survey.compute_links(host);
+            let edges = tally(self.survey.compute_links(host).map(|link| link.switch));
             Item {
-                edges: tally(links.clone().map(|link| link.switch)),
-                cables: links.count(),
+                cables: edges.iter().map(|edge| edge.1).sum(),
+                edges,
                 built_with: record.cables.len(),
                 parent: self.places[host],
             }
@@ -97,9 +97,11 @@ impl Tree<'_> {
             }
         }
 
+        let mut counter = Counter::new(free.len());
         let item = |(at, &id): (usize, &GroupId)| {
             let group = self.group(id);
-            let edges = tally(far_ends(id).filter(|&far| free[far] && through[region[far]]));
+            let edges =
+                counter.tally(far_ends(id).filter(|&far| free[far] && through[region[far]]));
             let sideways = far_ends(id).filter(|&far| !free[far] && owner[far] != Some(at)).count();
             Item {
                 cables: edges.iter().map(|edge| edge.1).sum::<usize>() + sideways,
