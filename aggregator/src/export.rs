@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use topofleet_common::{NodeName, Timestamp, text};
 use topofleet_topology::{
-    Evidence, Ledger, Plan, Settings, Topology,
+    Evidence, Ledger, Settings, Topology, TopologyPlan,
     slurm::{BlockName, BlockSizes, Cluster, File, Named, Version},
 };
 
@@ -99,8 +99,8 @@ impl Export {
         }
     }
 
-    pub fn plan(&self) -> Plan {
-        Plan::new(self.evidence.clone(), &self.settings, &self.ledger, self.now)
+    pub fn plan(&self) -> TopologyPlan {
+        TopologyPlan::new(self.evidence.clone(), &self.settings, &self.ledger, self.now)
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -10,7 +10,7 @@ use topofleet_common::{
     DomainAnswer, Guid, NodeName, natural_order,
     report::{FabricState, Gpu, NodeReport, PhysicalState, RdmaPort},
 };
-use topofleet_topology::{Plan, PortDetail, hostlist, wording};
+use topofleet_topology::{PortDetail, TopologyPlan, hostlist, wording};
 
 use super::{
     Shared,
@@ -93,7 +93,7 @@ fn must_exist<'a>(
 }
 
 /// By its name or its GUID, whether it is in sight or only remembered.
-pub fn find_switch(plan: &Plan, wanted: &str) -> Reply<(String, Guid)> {
+pub fn find_switch(plan: &TopologyPlan, wanted: &str) -> Reply<(String, Guid)> {
     let (all, wanted) = (plan.switches(), wanted.trim());
     let those = |is_it: &dyn Fn(&str, Guid) -> bool| {
         let found: Vec<_> = all.iter().filter(|(name, guid)| is_it(name, *guid)).collect();

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, anyhow, bail, ensure};
 use topofleet_common::Timestamp;
 use topofleet_topology::{
-    Finding, Hold, Kind, Plan, Strangers,
+    Finding, Hold, Kind, Strangers, TopologyPlan,
     slurm::Cluster,
     wording::{counted, hosts},
 };
@@ -50,7 +50,7 @@ pub(super) enum Access {
 
 /// A plan whose ledger has yet to be stored.
 pub(super) struct Draft {
-    pub plan: Plan,
+    pub plan: TopologyPlan,
     /// Where to store it, and the plan's time.
     store: Option<(Store, Timestamp)>,
 }

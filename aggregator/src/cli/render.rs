@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use topofleet_common::service::{PUBLIC, printable_json, write_if_changed};
 use topofleet_topology::{
-    Plan, Severity, kubernetes::View, picture, slurm::Format as SlurmFormat, wording::counted,
+    Severity, TopologyPlan, kubernetes::View, picture, slurm::Format as SlurmFormat,
+    wording::counted,
 };
 
 use super::{
@@ -91,7 +92,7 @@ impl Render {
         }
     }
 
-    fn text(&self, Setup { config, cluster }: &Setup, plan: &Plan) -> Result<String> {
+    fn text(&self, Setup { config, cluster }: &Setup, plan: &TopologyPlan) -> Result<String> {
         let topology = &plan.topology;
         let for_slurm = |format| {
             if let Some(path) = &config.inputs.slurm_conf {

@@ -1,7 +1,7 @@
 //! The reasons not to publish a plan.
 
 use topofleet_common::NodeName;
-use topofleet_topology::{Finding, Hold, Kind, Ledger, Plan, Severity, Topology};
+use topofleet_topology::{Finding, Hold, Kind, Ledger, Severity, Topology, TopologyPlan};
 
 use super::{Content, Inventory, Settings, SourceId};
 
@@ -141,7 +141,7 @@ pub(super) struct Gate<'a> {
 
 impl Gate<'_> {
     /// Reasons that `approve` cannot pass come first.
-    pub(super) fn judge(&self, plan: &Plan, approved: bool) -> Option<Withheld> {
+    pub(super) fn judge(&self, plan: &TopologyPlan, approved: bool) -> Option<Withheld> {
         let Self { settings, inventory, published, .. } = *self;
         let schedulers: Vec<_> = settings.schedulers().filter(|_| !settings.lists_nodes).collect();
         let needed = settings.sources.iter().filter(|it| !it.is_plan()).chain(&schedulers);
@@ -184,7 +184,12 @@ impl Gate<'_> {
         }
     }
 
-    fn judge_change(&self, plan: &Plan, published: &Topology, approved: bool) -> Option<Withheld> {
+    fn judge_change(
+        &self,
+        plan: &TopologyPlan,
+        published: &Topology,
+        approved: bool,
+    ) -> Option<Withheld> {
         let is_awaited = |node: &NodeName| {
             let agent = plan.node(node.as_str()).and_then(|detail| detail.agent);
             agent.is_some_and(|agent| self.inventory.awaited().contains(&agent))

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use topofleet_common::NodeName;
-use topofleet_topology::{Finding, Kind, Plan, Severity, wording::hosts};
+use topofleet_topology::{Finding, Kind, Severity, TopologyPlan, wording::hosts};
 
 use super::Controls;
 
@@ -16,7 +16,7 @@ pub(super) struct HookRuns {
 }
 
 /// The debt once this plan is published.
-pub(super) fn owed(plan: &Plan, controls: &Controls, has_hook: bool) -> BTreeSet<NodeName> {
+pub(super) fn owed(plan: &TopologyPlan, controls: &Controls, has_hook: bool) -> BTreeSet<NodeName> {
     let still_due = |node: &&NodeName| {
         has_hook && plan.topology.nodes.get(*node).is_some_and(|place| place.domain.is_none())
     };

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use topofleet_common::{Guid, NodeName, Timestamp};
 use topofleet_topology::{
-    Finding, MissingParts, PartId, Plan, Replacement, Severity, SwitchCable, hostlist,
+    Finding, MissingParts, PartId, Replacement, Severity, SwitchCable, TopologyPlan, hostlist,
 };
 
 use super::{Silence, parts::Parts};
@@ -132,7 +132,7 @@ impl Journal {
         &mut self,
         findings: &Arc<[Finding]>,
         whole: bool,
-        plan: &Plan,
+        plan: &TopologyPlan,
         now: Timestamp,
     ) {
         if self.seen.as_ref() == Some(findings) {

@@ -12,7 +12,7 @@ use topofleet_common::{
     counters::{Changes, Each},
 };
 use topofleet_topology::{
-    Finding, Kind, Plan, Severity, Subject,
+    Finding, Kind, Severity, Subject, TopologyPlan,
     health::{CableId, Judge, Round, Settings, Track},
 };
 
@@ -57,7 +57,7 @@ impl Links {
         Self { judge: Judge::new(stored, now), unread, findings, histories, unsaved, save_at }
     }
 
-    pub(super) fn take(&mut self, counters: Counters, plan: &Plan, now: Timestamp) {
+    pub(super) fn take(&mut self, counters: Counters, plan: &TopologyPlan, now: Timestamp) {
         match counters {
             Counters::Agent(agent, changes) => self.judge.take_changes(plan, &agent, changes, now),
             Counters::Switches(source, Ok(round)) => {
@@ -82,7 +82,7 @@ impl Links {
     /// True if the findings have changed. `plan` is `None` until one has been made.
     pub(super) fn advance(
         &mut self,
-        plan: Option<&Plan>,
+        plan: Option<&TopologyPlan>,
         settings: &Settings,
         now: Timestamp,
     ) -> bool {
@@ -124,7 +124,7 @@ impl Links {
 
     pub(super) fn findings(
         &mut self,
-        plan: &Plan,
+        plan: &TopologyPlan,
         is_source: impl Fn(&SourceId) -> bool,
     ) -> Vec<Finding> {
         self.unread.retain(|source, _| is_source(source));

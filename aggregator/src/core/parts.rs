@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use topofleet_common::Timestamp;
-use topofleet_topology::{Ledger, MissingParts, Part, Plan, replaced_by_agents, replaced_in};
+use topofleet_topology::{
+    Ledger, MissingParts, Part, TopologyPlan, replaced_by_agents, replaced_in,
+};
 
 use super::JournalChanges;
 
@@ -12,7 +14,7 @@ const BOOT: Duration = Duration::from_secs(10 * 60);
 
 pub(super) struct Parts {
     /// The plan and the stored ledger that were last looked at.
-    seen: Option<(Arc<Plan>, Arc<Ledger>)>,
+    seen: Option<(Arc<TopologyPlan>, Arc<Ledger>)>,
     missing: MissingParts,
     new_trays: BTreeMap<String, Timestamp>,
 }
@@ -25,7 +27,7 @@ impl Parts {
     /// The ledger is the stored one, which no state that a freeze passes through has touched.
     pub(super) fn observe(
         &mut self,
-        plan: &Arc<Plan>,
+        plan: &Arc<TopologyPlan>,
         ledger: &Arc<Ledger>,
         unsaved: &mut JournalChanges,
         now: Timestamp,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use topofleet_common::{NodeName, Timestamp};
-use topofleet_topology::{Agent, Ledger, Plan, Settings, hostlist};
+use topofleet_topology::{Agent, Ledger, Settings, TopologyPlan, hostlist};
 
 use super::{Content, Inventory, SourceId};
 
@@ -71,8 +71,13 @@ impl Planner {
     }
 
     /// `previous` only saves work.
-    pub fn plan(&self, settings: &Settings, previous: Option<&Plan>, now: Timestamp) -> Plan {
-        Plan::after(previous, self.inventory.evidence(), settings, &self.ledger, now)
+    pub fn plan(
+        &self,
+        settings: &Settings,
+        previous: Option<&TopologyPlan>,
+        now: Timestamp,
+    ) -> TopologyPlan {
+        TopologyPlan::after(previous, self.inventory.evidence(), settings, &self.ledger, now)
     }
 
     /// `latest` knows the nodes' other names. The report of an agent that `is_connected` stays,
@@ -80,7 +85,7 @@ impl Planner {
     pub fn edit(
         &mut self,
         edit: &Edit,
-        latest: &Plan,
+        latest: &TopologyPlan,
         is_connected: impl Fn(&NodeName) -> bool,
     ) -> Result<Undo, String> {
         let (mut ledger, mut agents) = (Ledger::clone(&self.ledger), Vec::new());
@@ -104,7 +109,7 @@ impl Planner {
         &self,
         ledger: &mut Ledger,
         nodes: &[NodeName],
-        latest: &Plan,
+        latest: &TopologyPlan,
     ) -> Result<Vec<NodeName>, String> {
         let known = self.inventory.agents();
         let by_key: HashMap<_, _> = known.keys().map(|name| (name.key(), name)).collect();

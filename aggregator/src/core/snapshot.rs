@@ -8,7 +8,7 @@ use std::{
 };
 
 use topofleet_common::{NodeName, Timestamp};
-use topofleet_topology::{Finding, Ledger, Plan, Settings};
+use topofleet_topology::{Finding, Ledger, Settings, TopologyPlan};
 
 use super::{
     EngineId, EngineStatus, Freeze, Inventory, LinkHistories, Revision, Scheduler, Silence,
@@ -21,7 +21,7 @@ pub struct Snapshot {
     pub generation: u64,
     pub started_at: Timestamp,
     /// The latest plan, which may not be published. It is empty until `plans` is above zero.
-    pub plan: Arc<Plan>,
+    pub plan: Arc<TopologyPlan>,
     pub planned_at: Timestamp,
     pub plan_duration: Duration,
     /// How many plans have been made since the start.
@@ -71,13 +71,14 @@ impl Snapshot {
     }
 
     /// What `approve` and `resume` would publish.
-    pub fn pending(&self) -> Arc<Plan> {
+    pub fn pending(&self) -> Arc<TopologyPlan> {
         if self.plan.hold.is_none() {
             return self.plan.clone();
         }
         let mut ledger = Ledger::clone(&self.plan.ledger);
         ledger.approve();
-        Plan::new(self.plan.evidence().clone(), &self.settings, &ledger, self.planned_at).into()
+        TopologyPlan::new(self.plan.evidence().clone(), &self.settings, &ledger, self.planned_at)
+            .into()
     }
 
     /// The engine that asks Slurm itself knows better than one that reads a slurm.conf.

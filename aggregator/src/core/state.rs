@@ -10,7 +10,7 @@ use std::{
 };
 
 use topofleet_common::{NodeName, Timestamp};
-use topofleet_topology::{Finding, Kind, Plan, Subject, wording::hosts};
+use topofleet_topology::{Finding, Kind, Subject, TopologyPlan, wording::hosts};
 
 use super::{
     Checkpoint, Command, CommandError, Commit, Controls, Effect, Event, Freeze, Input, Planner,
@@ -61,7 +61,7 @@ struct Storing {
     /// Without its evidence.
     commit: Commit,
     /// The plan, if it is one that is being published.
-    plan: Option<Arc<Plan>>,
+    plan: Option<Arc<TopologyPlan>>,
     undo: Option<Undo>,
     is_command: bool,
 }

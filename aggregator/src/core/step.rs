@@ -6,12 +6,12 @@ use std::{
 };
 
 use topofleet_common::Timestamp;
-use topofleet_topology::{Finding, Kind, Ledger, Plan, Settings, Topology, diff::Diff};
+use topofleet_topology::{Finding, Kind, Ledger, Settings, Topology, TopologyPlan, diff::Diff};
 
 use super::{Commit, Controls, Entry, Planner, Revision, gate::Withheld};
 
 pub(super) struct Latest {
-    pub plan: Arc<Plan>,
+    pub plan: Arc<TopologyPlan>,
     /// What it was made with.
     pub settings: Arc<Settings>,
     pub basis: Arc<Ledger>,
@@ -20,7 +20,7 @@ pub(super) struct Latest {
     /// `None` until they are asked for, so that a publication never waits for them.
     findings: Option<Vec<Finding>>,
     /// Freeing a large plan takes time too, so it is kept until then.
-    before: Option<Arc<Plan>>,
+    before: Option<Arc<TopologyPlan>>,
 }
 
 impl Latest {

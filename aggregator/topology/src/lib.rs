@@ -1,5 +1,5 @@
 //! Evidence, a ledger and the time go in; a tree, blocks, findings and the next ledger come out.
-//! Nothing here does I/O or reads a clock. Start at [`Plan::new`].
+//! Nothing here does I/O or reads a clock. Start at [`TopologyPlan::new`].
 #![forbid(unsafe_code)]
 
 mod checks;

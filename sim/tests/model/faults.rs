@@ -6,7 +6,7 @@ use topofleet_sim::{
     Cluster, Spec,
     model::{Fault, Preset, partition},
 };
-use topofleet_topology::{Evidence, Ledger, Plan, Settings, Severity, hostlist};
+use topofleet_topology::{Evidence, Ledger, Settings, Severity, TopologyPlan, hostlist};
 
 const LATER: Timestamp = Timestamp(60_000);
 
@@ -16,11 +16,11 @@ fn site(preset: Preset) -> Cluster {
     Spec { spines_per_pod: Some(3), ..racks }.build()
 }
 
-fn plan(evidence: Evidence, ledger: &Ledger) -> Plan {
-    Plan::new(evidence, &Settings::default(), ledger, LATER)
+fn plan(evidence: Evidence, ledger: &Ledger) -> TopologyPlan {
+    TopologyPlan::new(evidence, &Settings::default(), ledger, LATER)
 }
 
-fn warnings(plan: &Plan) -> Vec<String> {
+fn warnings(plan: &TopologyPlan) -> Vec<String> {
     let serious = plan.findings().into_iter().filter(|it| it.severity > Severity::Info);
     serious.map(|it| format!("{} {}", it.kind, hostlist::fold(&it.nodes))).collect()
 }

@@ -12,7 +12,7 @@ use topofleet_sim::{
     model::{Preset, Socket},
 };
 use topofleet_topology::{
-    Finding, Kind, Ledger, Plan,
+    Finding, Kind, Ledger, TopologyPlan,
     health::{Judge, Round, Settings},
 };
 
@@ -20,7 +20,7 @@ const HOUR: u64 = 3600;
 
 struct Rig {
     cluster: Cluster,
-    plan: Plan,
+    plan: TopologyPlan,
     judge: Judge,
     now: Timestamp,
 }
@@ -34,13 +34,14 @@ fn rise(counter: Counter, count: u32) -> Rise {
 impl Rig {
     fn new(preset: Preset) -> Self {
         let (cluster, now) = (Spec::new(preset, 36).build(), Timestamp(1_800_000_000_000));
-        let plan = Plan::new(cluster.evidence(now), &Default::default(), &Ledger::default(), now);
+        let plan =
+            TopologyPlan::new(cluster.evidence(now), &Default::default(), &Ledger::default(), now);
         Self { cluster, plan, judge: Judge::new(Vec::new(), now), now }
     }
 
     fn replan(&mut self) {
         let evidence = self.cluster.evidence(self.now);
-        self.plan = Plan::new(evidence, &Default::default(), &self.plan.ledger, self.now);
+        self.plan = TopologyPlan::new(evidence, &Default::default(), &self.plan.ledger, self.now);
     }
 
     fn tell(&mut self, node: usize, port: LocalPort, rise: Rise) {
@@ -125,7 +126,7 @@ fn a_finding_clears_after_an_hour_in_which_it_could_have_been_seen() {
     let mut evidence = rig.plan.evidence().clone();
     let agent = evidence.agents.values_mut().next().unwrap();
     std::sync::Arc::make_mut(agent).silent_since = Some(rig.now);
-    rig.plan = Plan::new(evidence, &Default::default(), &rig.plan.ledger, rig.now);
+    rig.plan = TopologyPlan::new(evidence, &Default::default(), &rig.plan.ledger, rig.now);
     assert_eq!(rig.wait(5 * HOUR).len(), 1, "its node is off");
 
     rig.cluster.nodes[0].powered = true;
@@ -201,7 +202,7 @@ fn ports_that_drop_together_on_a_switch_that_nothing_shows_blame_no_cable() {
     for agent in evidence.agents.values_mut() {
         std::sync::Arc::make_mut(agent).report.neighbours = None;
     }
-    rig.plan = Plan::new(evidence, &Default::default(), &Ledger::default(), rig.now);
+    rig.plan = TopologyPlan::new(evidence, &Default::default(), &Ledger::default(), rig.now);
     let found = rig.repeat(4, 300, |rig| {
         (0..18).for_each(|node| rig.count(node, 1, rise(Counter::Downed, 1)));
         rig.count(20, 2, rise(Counter::Downed, 1));

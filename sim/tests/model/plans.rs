@@ -10,8 +10,8 @@ use topofleet_sim::{
     model::{Ailment, Link, Preset},
 };
 use topofleet_topology::{
-    CablingPlan, End, Evidence, Finding, Kind, Ledger, Move, Plan, PlanBuilder, PlanSource,
-    Settings, Severity, WrittenEnd, hostlist,
+    CablingPlan, End, Evidence, Finding, Kind, Ledger, Move, PlanBuilder, PlanSource, Settings,
+    Severity, TopologyPlan, WrittenEnd, hostlist,
 };
 
 fn site(preset: Preset) -> Cluster {
@@ -25,10 +25,10 @@ fn evidence(cluster: &Cluster, agents: bool) -> Evidence {
     if agents { whole } else { Evidence { agents: Default::default(), ..whole } }
 }
 
-fn planned(mut evidence: Evidence, cables: Option<&CablingPlan>) -> Plan {
+fn planned(mut evidence: Evidence, cables: Option<&CablingPlan>) -> TopologyPlan {
     let source = |plan: &CablingPlan| PlanSource { plan: plan.clone().into(), error: None };
     evidence.plans.extend(cables.map(|plan| ("plan".into(), source(plan))));
-    Plan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0))
+    TopologyPlan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0))
 }
 
 fn written(cluster: &Cluster, agents: bool) -> CablingPlan {

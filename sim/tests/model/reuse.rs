@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use topofleet_common::Timestamp;
 use topofleet_sim::{Cluster, Spec};
-use topofleet_topology::{DomainScope, Evidence, Ledger, Plan, Settings};
+use topofleet_topology::{DomainScope, Evidence, Ledger, Settings, TopologyPlan};
 
 const START: Timestamp = Timestamp(1_000_000);
 
@@ -17,8 +17,8 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn plan(&self, previous: Option<&Plan>) -> Plan {
-        Plan::after(previous, self.evidence.clone(), &self.settings, &self.ledger, self.now)
+    fn plan(&self, previous: Option<&TopologyPlan>) -> TopologyPlan {
+        TopologyPlan::after(previous, self.evidence.clone(), &self.settings, &self.ledger, self.now)
     }
 
     fn report(&mut self, node: usize) {

@@ -2,7 +2,7 @@
 
 use topofleet_common::Timestamp;
 use topofleet_fuzz::formats;
-use topofleet_topology::{Evidence, Ledger, Plan, PlanSource, Settings, Source};
+use topofleet_topology::{Evidence, Ledger, TopologyPlan, PlanSource, Settings, Source};
 
 const DUMP: &[u8] = include_bytes!("../seeds/ibnetdiscover/default");
 
@@ -17,5 +17,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         plans: [("plan".into(), PlanSource { plan: plan.into(), error: None })].into(),
         ..Evidence::default()
     };
-    Plan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0)).findings();
+    TopologyPlan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0)).findings();
 });

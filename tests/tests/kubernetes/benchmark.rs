@@ -19,7 +19,7 @@ use topofleet::{
     engines::{EngineLink, kubernetes},
 };
 use topofleet_sim::Spec;
-use topofleet_topology::{Ledger, Plan, Settings, Topology, kubernetes::labels};
+use topofleet_topology::{Ledger, Settings, Topology, TopologyPlan, kubernetes::labels};
 
 use crate::{
     api::{self, ADMIN, NODES, RUNTIME},
@@ -108,7 +108,8 @@ fn benchmark_labelling_2000_nodes() {
 
     let now = SystemTime::now().into();
     let topology =
-        Plan::new(site.model.evidence(now), &Settings::default(), &Ledger::default(), now).topology;
+        TopologyPlan::new(site.model.evidence(now), &Settings::default(), &Ledger::default(), now)
+            .topology;
     let (mut set, mut unset) = (Vec::new(), Vec::new());
     for (name, labels) in labels(&topology) {
         let nulls = Value::from_iter(labels.keys().map(|key| (key.clone(), Value::Null)));

@@ -14,7 +14,7 @@ use topofleet_sim::{
     servers::{Api, TOKEN, Trouble},
 };
 use topofleet_tests::{Aggregator, write};
-use topofleet_topology::{Kind, Ledger, Plan, PlanSource, Settings};
+use topofleet_topology::{Kind, Ledger, PlanSource, Settings, TopologyPlan};
 
 use crate::{Manager, model, plan, pods};
 
@@ -57,7 +57,8 @@ async fn as_a_plan_it_names_a_swap_with_its_rack() {
         let mut evidence = cluster.evidence(Timestamp(0));
         evidence.plans.insert("inventory".into(), PlanSource { plan, error: None });
         let found =
-            Plan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0)).findings();
+            TopologyPlan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0))
+                .findings();
         assert_eq!(
             Vec::from_iter(found.iter().map(|it| it.kind)),
             [Kind::PlanMismatch],

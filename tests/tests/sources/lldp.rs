@@ -9,7 +9,7 @@ use topofleet_sim::{
     model::{Socket, partition},
     servers::Api,
 };
-use topofleet_topology::{Evidence, Ledger, Plan, Settings, Severity, Source, SourceData};
+use topofleet_topology::{Evidence, Ledger, Settings, Severity, Source, SourceData, TopologyPlan};
 
 use crate::{fetched, model, pods, site};
 
@@ -25,7 +25,8 @@ fn assert_joined(cluster: &Cluster, data: &SourceData, observed_at: Timestamp) {
     let mut evidence = cluster.evidence(HEARD);
     let source = Source { data: Arc::new(data.clone()), observed_at, error: None };
     evidence.sources = [("above".into(), source)].into();
-    let plan = |evidence, ledger: &Ledger| Plan::new(evidence, &Settings::default(), ledger, NOW);
+    let plan =
+        |evidence, ledger: &Ledger| TopologyPlan::new(evidence, &Settings::default(), ledger, NOW);
     // In the daemon, either can be there before the other.
     let agents_alone = Evidence { sources: Default::default(), ..evidence.clone() };
     let source_alone = Evidence { agents: Default::default(), ..evidence.clone() };
@@ -35,7 +36,7 @@ fn assert_joined(cluster: &Cluster, data: &SourceData, observed_at: Timestamp) {
 }
 
 #[track_caller]
-fn assert_true(cluster: &Cluster, plan: &Plan) {
+fn assert_true(cluster: &Cluster, plan: &TopologyPlan) {
     let groups = plan.topology.groups.iter().map(|group| &group.nodes);
     assert_eq!(partition(groups), cluster.true_groups());
     assert_eq!(partition(&pods(plan)), cluster.true_pods());

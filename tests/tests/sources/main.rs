@@ -19,7 +19,7 @@ use topofleet_sim::{
     Cluster, Spec,
     servers::{Api, Server},
 };
-use topofleet_topology::{Evidence, Ledger, Plan, Settings, Source, SourceData};
+use topofleet_topology::{Evidence, Ledger, Settings, Source, SourceData, TopologyPlan};
 
 const APIS: [Api; 3] = [Api::Netq, Api::Nmx, Api::Ufm];
 
@@ -28,15 +28,15 @@ fn model(spec: fn(usize) -> Spec) -> Cluster {
     Spec { nodes_per_unit: Some(6), nodes_per_domain: Some(6), ..spec(24) }.pods_of(2).build()
 }
 
-fn plan(sources: impl IntoIterator<Item = SourceData>) -> Plan {
+fn plan(sources: impl IntoIterator<Item = SourceData>) -> TopologyPlan {
     let source = |data| Source { data: Arc::new(data), ..Source::default() };
     let sources = sources.into_iter().enumerate().map(|(at, data)| (at.to_string(), source(data)));
     let evidence = Evidence { sources: sources.collect(), ..Evidence::default() };
-    Plan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0))
+    TopologyPlan::new(evidence, &Settings::default(), &Ledger::default(), Timestamp(0))
 }
 
 /// The nodes under each group that is just above the leaves.
-fn pods(plan: &Plan) -> Vec<Vec<NodeName>> {
+fn pods(plan: &TopologyPlan) -> Vec<Vec<NodeName>> {
     let groups = &plan.topology.groups;
     let pods = groups.iter().filter(|group| group.tier == 1);
     pods.map(|pod| pod.children.iter().flat_map(|&at| groups[at].nodes.clone()).collect()).collect()

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use axum::http::StatusCode;
 use serde_json::json;
 use topofleet_common::{NodeName, SmolStr};
-use topofleet_topology::{Evidence, Plan, ScheduledNode, Topology, kubernetes, slurm};
+use topofleet_topology::{Evidence, ScheduledNode, Topology, TopologyPlan, kubernetes, slurm};
 
 use super::job::{Excerpt, Instance, Job};
 use crate::{
@@ -87,7 +87,8 @@ impl Excerpt {
             ScheduledNode { instance: Some(id.as_str().into()), ..name.clone().into() }
         }));
         let evidence = Evidence { scheduled: Some(scheduled.into()), ..evidence.clone() };
-        let plan = Plan::new(evidence, &snapshot.settings, &snapshot.basis, snapshot.planned_at);
+        let plan =
+            TopologyPlan::new(evidence, &snapshot.settings, &snapshot.basis, snapshot.planned_at);
         let located = locate(instances, &plan.topology, &plan.instances());
         Ok(Some((Cow::Owned(self.omissions.apply(&plan.topology).into_owned()), Some(located))))
     }

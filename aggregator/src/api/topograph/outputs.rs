@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use topofleet_topology::{Plan, slurm::Version};
+use topofleet_topology::{TopologyPlan, slurm::Version};
 
 use crate::{
     api::Setup,
@@ -13,7 +13,7 @@ use crate::{
 
 pub struct Outputs<'a> {
     pub setup: &'a Setup,
-    pub plan: &'a Plan,
+    pub plan: &'a TopologyPlan,
 }
 
 impl Outputs<'_> {
@@ -108,8 +108,12 @@ mod tests {
             providers: vec![("netq".into(), json!({"apiUrl": "https://netq.example.org/"}))],
             ..Setup::default()
         };
-        let plan =
-            Plan::new(Evidence::default(), &Settings::default(), &Ledger::default(), Timestamp(0));
+        let plan = TopologyPlan::new(
+            Evidence::default(),
+            &Settings::default(),
+            &Ledger::default(),
+            Timestamp(0),
+        );
         let request = json!({"provider": provider, "engine": engine});
         Job::new(request, &Outputs { setup: &setup, plan: &plan }).map_err(|error| error.message)
     }

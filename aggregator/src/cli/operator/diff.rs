@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use topofleet_common::{fabric, text};
 use topofleet_topology::{
-    Plan, Settings, SourceData,
+    Settings, SourceData, TopologyPlan,
     diff::{Diff, Grouping},
     slurm,
     wording::counted,
@@ -85,7 +85,7 @@ struct Loaded {
     side: Side,
     grouping: Grouping,
     /// For a dump or an export.
-    plan: Option<Plan>,
+    plan: Option<TopologyPlan>,
     /// For an export: as it is written for Slurm.
     written: Option<Grouping>,
     /// A dump says nothing of NVLink domains, so its blocks are not the cluster's.
@@ -186,7 +186,7 @@ impl Loader<'_> {
         })
     }
 
-    fn load(&self, side: Side, earlier: Option<&Plan>, for_slurm: bool) -> Result<Loaded> {
+    fn load(&self, side: Side, earlier: Option<&TopologyPlan>, for_slurm: bool) -> Result<Loaded> {
         let choice = match &side {
             Side::File(path) => {
                 let _progress = spinner(format!("reading {}", path.display()));
@@ -219,7 +219,7 @@ impl Loader<'_> {
 }
 
 /// A later dump is planned with the earlier one's ledger, as the aggregator would have.
-fn read(path: &Path, earlier: Option<&Plan>) -> Result<Loaded> {
+fn read(path: &Path, earlier: Option<&TopologyPlan>) -> Result<Loaded> {
     let text = text::read(crate::sources::open(path)?)?;
     let side = Side::File(path.into());
     // A subnet manager's list opens with a brace too.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use topofleet_common::NodeName;
-use topofleet_topology::{Kind, Plan};
+use topofleet_topology::{Kind, TopologyPlan};
 
 use crate::core::{
     Scheduler,
@@ -25,7 +25,7 @@ pub(super) struct Roster {
     reports: BTreeMap<Scheduler, Services>,
     /// By the topology's spelling, as of `indexed`.
     listings: HashMap<NodeName, Vec<Listing>>,
-    indexed: Weak<Plan>,
+    indexed: Weak<TopologyPlan>,
     /// The nodes that carry the mark in any scheduler.
     pub quarantined: BTreeMap<NodeName, Kind>,
 }
@@ -36,7 +36,7 @@ impl Roster {
         self.indexed = Weak::new();
     }
 
-    pub(super) fn index(&mut self, plan: &Arc<Plan>) {
+    pub(super) fn index(&mut self, plan: &Arc<TopologyPlan>) {
         if self.indexed.ptr_eq(&Arc::downgrade(plan)) {
             return;
         }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use topofleet_common::Timestamp;
-use topofleet_topology::{Finding, Plan};
+use topofleet_topology::{Finding, TopologyPlan};
 
 use crate::core::{Inventory, Settings, Silence};
 
 pub struct Scene<'a> {
     pub settings: &'a Settings,
-    pub plan: &'a Arc<Plan>,
+    pub plan: &'a Arc<TopologyPlan>,
     pub findings: &'a [Finding],
     pub silences: &'a [Silence],
     pub inventory: &'a Inventory,

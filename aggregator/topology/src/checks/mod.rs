@@ -31,7 +31,7 @@ use diagnosis::Diagnosis;
 pub use signoff::{Aspect, Capacity, Failure, GroupUplinks, RackSignoff, Signoff, Task};
 use view::View;
 
-use crate::{infer::Plan, model::Finding};
+use crate::{infer::TopologyPlan, model::Finding};
 
 /// In order: a missing switch or a shared name explains what later checks would report.
 const CHECKS: &[fn(&View, &mut Diagnosis)] = &[
@@ -50,7 +50,7 @@ const CHECKS: &[fn(&View, &mut Diagnosis)] = &[
     plan::check,
 ];
 
-impl Plan {
+impl TopologyPlan {
     /// Everything wrong with the cabling, the domains, the agents and the sources, worst first.
     pub fn findings(&self) -> Vec<Finding> {
         let view = View::new(self);

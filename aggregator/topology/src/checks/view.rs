@@ -16,7 +16,7 @@ use super::{
 use crate::{
     collections::{commonest, grouped},
     infer::{
-        Plan,
+        TopologyPlan,
         plan::Working,
         survey::{DataPort, Link, Survey, Trunk},
         tree::homes,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 pub struct View<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a TopologyPlan,
     pub working: &'a Working,
     pub survey: &'a Survey,
     /// Each switch's group.
@@ -42,7 +42,7 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+    pub fn new(plan: &'a TopologyPlan) -> Self {
         let working = &plan.working;
         let survey = &working.survey;
         let scheduled = (0..survey.hosts.len()).filter(|&host| survey.hosts[host].scheduled);

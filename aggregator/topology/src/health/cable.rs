@@ -10,7 +10,7 @@ use topofleet_common::{
 
 use crate::{
     infer::{
-        Plan,
+        TopologyPlan,
         survey::{Link, Trunk},
     },
     model::End,
@@ -44,7 +44,7 @@ pub struct Cable {
 }
 
 impl Cable {
-    pub(super) fn of_agent(plan: &Plan, agent: &NodeName, port: LocalPort) -> Option<Self> {
+    pub(super) fn of_agent(plan: &TopologyPlan, agent: &NodeName, port: LocalPort) -> Option<Self> {
         let survey = &plan.working.survey;
         let is_its = |&host: &usize| survey.agent(host).is_some_and(|it| it.node == *agent);
         let host = survey.host(agent).filter(is_its)?;
@@ -72,7 +72,7 @@ impl Cable {
         Some(Self::of_host(plan, host, port))
     }
 
-    fn of_host(plan: &Plan, host: usize, port: LocalPort) -> Self {
+    fn of_host(plan: &TopologyPlan, host: usize, port: LocalPort) -> Self {
         let survey = &plan.working.survey;
         let (node, agent) = (&survey.hosts[host].name, survey.agent(host));
         let report = agent.and_then(|agent| plan.evidence().agents.get(&agent.node));
@@ -108,7 +108,12 @@ impl Cable {
 
     /// A link that flaps is often down, and a switch that reboots is out of sight, so one that is
     /// remembered will do.
-    fn find_far_end(&mut self, plan: &Plan, host: usize, is_it: impl Fn(Guid, &str) -> bool) {
+    fn find_far_end(
+        &mut self,
+        plan: &TopologyPlan,
+        host: usize,
+        is_it: impl Fn(Guid, &str) -> bool,
+    ) {
         let survey = &plan.working.survey;
         let fits = |link: &&Link| is_it(link.guid, &survey.device(link));
         let live = survey.links_of(host).find(fits);
@@ -130,7 +135,7 @@ impl Cable {
     }
 
     /// The cable in a port of a switch's chip, and which side that is.
-    pub(super) fn at(plan: &Plan, at: SwitchPort) -> Option<(Self, usize)> {
+    pub(super) fn at(plan: &TopologyPlan, at: SwitchPort) -> Option<(Self, usize)> {
         let survey = &plan.working.survey;
         let (switch, port) = survey.chassis_port(at)?;
         let (socket, near) = switch_end(plan, switch, port);
@@ -161,7 +166,7 @@ impl Cable {
     }
 
     /// As a later plan shows it. `None` once its node has been forgotten, or another cable has its port.
-    pub(super) fn now(&self, plan: &Plan) -> Option<Self> {
+    pub(super) fn now(&self, plan: &TopologyPlan) -> Option<Self> {
         match &self.id {
             CableId::Host(node, port) => {
                 let cable = Self::of_host(plan, plan.working.survey.host(node)?, port.clone());
@@ -186,13 +191,13 @@ impl Cable {
     }
 }
 
-fn switch_end(plan: &Plan, switch: usize, port: Port) -> (SwitchPort, End) {
+fn switch_end(plan: &TopologyPlan, switch: usize, port: Port) -> (SwitchPort, End) {
     let survey = &plan.working.survey;
     let socket = SwitchPort { switch: survey.switches[switch].guid, port };
     (socket, End::new(survey.switch_label(switch), survey.port_name(port)))
 }
 
-fn absent_end(plan: &Plan, socket: SwitchPort) -> (SwitchPort, End) {
+fn absent_end(plan: &TopologyPlan, socket: SwitchPort) -> (SwitchPort, End) {
     let mut known = plan.working.layout.groups.values().flat_map(|group| &group.switches);
     let named = known.find(|it| it.guid == socket.switch && !it.name.is_empty());
     let name = named.map_or_else(|| socket.switch.to_string(), |it| it.name.to_string());

@@ -10,7 +10,7 @@ use topofleet_common::{
 };
 
 use super::cable::{Cable, CableId};
-use crate::infer::Plan;
+use crate::infer::TopologyPlan;
 
 /// For a report to travel, and for clocks that tick out of step.
 const SLACK: Duration = Duration::from_secs(2);
@@ -143,7 +143,7 @@ impl Crowds {
         });
     }
 
-    pub fn explain(&self, plan: &Plan, sample: &Sample) -> Causes {
+    pub fn explain(&self, plan: &TopologyPlan, sample: &Sample) -> Causes {
         let near = |[began, ended]: [Timestamp; 2], slack| {
             began <= sample.at + slack && sample.began_at() <= ended + slack
         };
@@ -182,7 +182,7 @@ impl Crowds {
 }
 
 /// Whether so many of a crowd going down together point to what they have in common.
-fn is_whole(plan: &Plan, crowd: &Crowd, size: usize) -> bool {
+fn is_whole(plan: &TopologyPlan, crowd: &Crowd, size: usize) -> bool {
     let survey = &plan.working.survey;
     let most_of = |switch: &Guid, count: &dyn Fn(usize) -> usize| {
         size >= LEAST_ON_A_SWITCH && 4 * size >= 3 * survey.switch(*switch).map_or(0, count)

@@ -26,7 +26,7 @@ use topofleet_common::{
 pub use track::{Bucket, Track};
 
 use self::crowds::{Crowds, Sample};
-use crate::{infer::Plan, model::Finding};
+use crate::{infer::TopologyPlan, model::Finding};
 
 /// The cables whose history is kept without a verdict. Twice as many are kept in all.
 const MOST_TRACKS: usize = 10_000;
@@ -100,7 +100,7 @@ impl Judge {
     /// An agent is heard only about the ports that the plan has for it.
     pub fn take_changes(
         &mut self,
-        plan: &Plan,
+        plan: &TopologyPlan,
         agent: &NodeName,
         changes: Changes,
         now: Timestamp,
@@ -112,7 +112,7 @@ impl Judge {
         self.admit(known.collect(), now);
     }
 
-    pub fn take_round(&mut self, plan: &Plan, round: Round, now: Timestamp) {
+    pub fn take_round(&mut self, plan: &TopologyPlan, round: Round, now: Timestamp) {
         let chassis = round.switches.iter().map(|&chip| plan.working.survey.chassis(chip));
         self.watched.extend(chassis.map(|switch| (switch, now + round.holds_for)));
         let known = Self::find_cables(plan, &round.rises);
@@ -123,7 +123,7 @@ impl Judge {
         }
     }
 
-    fn find_cables(plan: &Plan, rises: &[(SwitchPort, Rise)]) -> Vec<(Cable, usize, Rise)> {
+    fn find_cables(plan: &TopologyPlan, rises: &[(SwitchPort, Rise)]) -> Vec<(Cable, usize, Rise)> {
         let find = |&(at, rise)| Cable::at(plan, at).map(|(cable, side)| (cable, side, rise));
         rises.iter().filter_map(find).collect()
     }
@@ -168,7 +168,7 @@ impl Judge {
     }
 
     /// Until there is a plan nothing is known of any cable, so no time counts.
-    pub fn advance(&mut self, plan: Option<&Plan>, settings: &Settings, now: Timestamp) {
+    pub fn advance(&mut self, plan: Option<&TopologyPlan>, settings: &Settings, now: Timestamp) {
         let Some(plan) = plan else {
             self.rounds.clear();
             return self.kept_up_at = now;
@@ -185,7 +185,7 @@ impl Judge {
         }
     }
 
-    fn judge(&mut self, plan: &Plan, settings: &Settings, sample: Sample) {
+    fn judge(&mut self, plan: &TopologyPlan, settings: &Settings, sample: Sample) {
         let causes = self.crowds.explain(plan, &sample);
         let id = sample.cable.id.clone();
         let has_room = self.tracks.len() < 2 * MOST_TRACKS;
@@ -200,7 +200,7 @@ impl Judge {
         self.news.note(id, before, track.charge());
     }
 
-    fn keep_up(&mut self, plan: &Plan, settings: &Settings, now: Timestamp) {
+    fn keep_up(&mut self, plan: &TopologyPlan, settings: &Settings, now: Timestamp) {
         let passed = now.since(std::mem::replace(&mut self.kept_up_at, now));
         self.crowds.forget(now);
         self.watched.retain(|_, until| *until >= now);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use topofleet_common::{NodeName, report::Instance};
 
 use super::{
-    plan::{Plan, Working},
+    plan::{TopologyPlan, Working},
     survey::Survey,
 };
 use crate::model::{Layout, Ledger, NodeRecord, Topology};
@@ -89,7 +89,7 @@ fn called(instance: &Instance) -> String {
     instance.id.as_ref().map_or("it".into(), |id| format!("instance {id}"))
 }
 
-impl Plan {
+impl TopologyPlan {
     /// How many nodes of `before` have left the list of nodes because their instances have ended.
     pub fn scaled_in(&self, before: &Ledger) -> usize {
         let Working { survey, records, .. } = &self.working;

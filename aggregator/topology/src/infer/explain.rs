@@ -8,7 +8,7 @@ use topofleet_common::{
 use crate::{
     collections::{count_of, tally},
     infer::{
-        plan::{Plan, Working},
+        plan::{TopologyPlan, Working},
         survey::Link,
     },
 };
@@ -29,7 +29,7 @@ pub struct NodeDetail {
     pub ports: Vec<PortDetail>,
 }
 
-/// What a list of all nodes needs, without the cost of [`Plan::node`].
+/// What a list of all nodes needs, without the cost of [`TopologyPlan::node`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeState {
     pub name: NodeName,
@@ -64,7 +64,7 @@ pub struct FabricSummary {
     pub compute: bool,
 }
 
-impl Plan {
+impl TopologyPlan {
     /// One node of the topology, under any spelling of its name.
     pub fn node(&self, name: &str) -> Option<NodeDetail> {
         let Working { survey, records, answers, .. } = &self.working;

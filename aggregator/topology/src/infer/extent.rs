@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{infer::plan::Plan, wording::counted};
+use crate::{infer::plan::TopologyPlan, wording::counted};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Extent {
@@ -11,7 +11,7 @@ pub struct Extent {
     pub cables: usize,
 }
 
-impl Plan {
+impl TopologyPlan {
     /// A cable that several sources show counts once.
     pub fn extent(&self) -> Extent {
         let survey = &self.working.survey;

@@ -18,5 +18,5 @@ mod wiring;
 
 pub use explain::{FabricSummary, NodeDetail, NodeState, PortDetail};
 pub use extent::Extent;
-pub use plan::{Hold, Plan};
+pub use plan::{Hold, TopologyPlan};
 pub use strangers::Strangers;

@@ -44,7 +44,7 @@ pub enum Hold {
 
 /// A topology, and what is needed to explain it. Findings are worked out only when asked for.
 #[derive(Debug)]
-pub struct Plan {
+pub struct TopologyPlan {
     pub topology: Topology,
     /// Store this before publishing the topology.
     pub ledger: Arc<Ledger>,
@@ -82,7 +82,7 @@ pub(crate) struct Working {
     pub remarks: Vec<Finding>,
 }
 
-impl Plan {
+impl TopologyPlan {
     pub fn new(evidence: Evidence, settings: &Settings, ledger: &Ledger, now: Timestamp) -> Self {
         Self::after(None, evidence, settings, ledger, now)
     }

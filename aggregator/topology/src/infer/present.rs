@@ -4,7 +4,7 @@ use topofleet_common::{Guid, SmolStr, cabling::Port, natural_order};
 
 use super::{
     directory::Directory,
-    plan::Plan,
+    plan::TopologyPlan,
     reuse::Reusable,
     survey::{Link, Survey},
 };
@@ -12,7 +12,7 @@ use crate::model::{
     CablingPlan, Evidence, Ledger, Network, PlanBuilder, Role, Settings, WrittenEnd, panel::Panel,
 };
 
-impl Plan {
+impl TopologyPlan {
     /// With panel labels. A GUID stands only where a name would not do, so people can edit it.
     pub fn present_cabling(&self) -> CablingPlan {
         cabling(&self.working.survey, &self.working.evidence, false)

@@ -2,7 +2,7 @@
 
 use topofleet_common::NodeName;
 
-use super::plan::Plan;
+use super::plan::TopologyPlan;
 
 pub struct Strangers<'a> {
     pub source: &'a str,
@@ -11,7 +11,7 @@ pub struct Strangers<'a> {
     pub only: bool,
 }
 
-impl Plan {
+impl TopologyPlan {
     pub fn strangers(&self) -> impl Iterator<Item = Strangers<'_>> {
         let survey = &self.working.survey;
         let sources = survey.sources.iter().filter(|_| !survey.hosts.is_empty());

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use topofleet_common::{Guid, NodeName, Rate, cabling::Port};
 
 use crate::{
-    infer::{Plan, plan::Working, survey::Survey, tree::homes},
+    infer::{TopologyPlan, plan::Working, survey::Survey, tree::homes},
     model::{
         End, Finding, Kind, Layout, Severity,
         ledger::{GroupId, GroupKind, SwitchRecord},
@@ -29,7 +29,7 @@ pub struct Branches<'a> {
     members: OnceCell<BTreeMap<GroupId, Vec<&'a NodeName>>>,
 }
 
-impl Plan {
+impl TopologyPlan {
     pub fn branches(&self) -> Branches<'_> {
         let working = &self.working;
         let (survey, layout) = (&*working.survey, &working.layout);

@@ -12,7 +12,7 @@ use topofleet_common::{
 
 use crate::{
     hostlist,
-    infer::Plan,
+    infer::TopologyPlan,
     model::{
         Evidence, Ledger, NodeRecord,
         ledger::{CableRecord, GroupKind, SwitchRecord},
@@ -153,7 +153,7 @@ fn compare(node: &NodeName, had: &[PartId], has: &[PartId]) -> (Vec<Replacement>
 }
 
 /// What two ledgers show. `plan` is one that was made with the later.
-pub fn replaced_in(before: &Ledger, after: &Ledger, plan: &Plan) -> Vec<Replacement> {
+pub fn replaced_in(before: &Ledger, after: &Ledger, plan: &TopologyPlan) -> Vec<Replacement> {
     let survey = &plan.working.survey;
     let mut found = switches(before, after, plan);
     for (node, new) in &after.nodes {
@@ -182,7 +182,7 @@ fn adapters(node: &NodeName, old: &NodeRecord, new: &NodeRecord) -> Vec<Replacem
     each.collect()
 }
 
-fn switches(before: &Ledger, after: &Ledger, plan: &Plan) -> Vec<Replacement> {
+fn switches(before: &Ledger, after: &Ledger, plan: &TopologyPlan) -> Vec<Replacement> {
     let survey = &plan.working.survey;
     // A switch that changed groups, or a chip that is now known by its chassis, is no new part.
     let [had, has] = [before, after].map(|ledger| {

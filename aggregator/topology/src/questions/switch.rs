@@ -9,7 +9,7 @@ use topofleet_common::{Guid, NodeName, Rate, natural_order};
 use super::{Branches, branches::label};
 use crate::{
     collections::grouped,
-    infer::Plan,
+    infer::TopologyPlan,
     model::{End, ledger::GroupId},
     wording::{counted, list},
 };
@@ -72,7 +72,7 @@ fn effect(cut_off: bool, part: u64, whole: u64, what: impl FnOnce(u8) -> String)
     (std::cmp::Reverse((cut_off, percent)), what(percent))
 }
 
-impl Plan {
+impl TopologyPlan {
     /// Those in sight and those that a group remembers, as findings spell them.
     pub fn switches(&self) -> BTreeSet<(String, Guid)> {
         let survey = &self.working.survey;

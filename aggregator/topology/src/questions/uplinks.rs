@@ -8,7 +8,7 @@ use topofleet_common::{Rate, cabling::Port};
 use super::Branches;
 use crate::{
     collections::usual,
-    infer::Plan,
+    infer::TopologyPlan,
     model::{End, Finding, Kind, Pull, Severity, Uplinks, ledger::GroupId},
 };
 
@@ -35,7 +35,7 @@ impl Bandwidth {
     }
 }
 
-impl Plan {
+impl TopologyPlan {
     /// Gives each warning that is above nodes its [`Finding::uplinks`]. It takes all the findings,
     /// because a cable is not safe to pull while those beside it are at fault too.
     pub fn weigh_uplinks(&self, findings: &mut [Finding]) {

@@ -7,8 +7,8 @@ use topofleet_common::{
     report::{Gpu, NodeReport, Nvlink, Rdma, RdmaPort},
 };
 use topofleet_topology::{
-    Agent, End, Evidence, Exposure, Finding, Kind, Likelihood, MissingParts, Plan, Pull, Severity,
-    Subject, Uplinks, hostlist::fold, replaced_by_agents, replaced_in, spans,
+    Agent, End, Evidence, Exposure, Finding, Kind, Likelihood, MissingParts, Pull, Severity,
+    Subject, TopologyPlan, Uplinks, hostlist::fold, replaced_by_agents, replaced_in, spans,
 };
 
 use crate::site::{Site, guid, nodes};
@@ -25,7 +25,7 @@ fn known() -> Site {
 }
 
 /// The plan's warnings and `more`, weighed together.
-fn weighed(plan: &Plan, more: &[Finding]) -> Vec<Finding> {
+fn weighed(plan: &TopologyPlan, more: &[Finding]) -> Vec<Finding> {
     let mut findings = more.to_vec();
     findings.extend(plan.findings().into_iter().filter(|it| it.severity > Severity::Info));
     plan.weigh_uplinks(&mut findings);
@@ -44,7 +44,7 @@ fn uplinks(finding: &Finding) -> (u8, usize, usize, Option<Pull>) {
     (percent_left, cables_left, cables_built, pull)
 }
 
-fn losses(plan: &Plan, switch: &str) -> Vec<String> {
+fn losses(plan: &TopologyPlan, switch: &str) -> Vec<String> {
     let losses = plan.switch(switch.into(), guid(switch)).losses.into_iter();
     losses.map(|it| format!("{} {} {}", fold(&it.nodes), it.cut_off, it.what)).collect()
 }

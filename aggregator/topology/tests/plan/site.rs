@@ -11,8 +11,8 @@ use topofleet_common::{
     cabling::{Cabling, Endpoint, Port, Switch, SwitchPort, Trunk},
 };
 use topofleet_topology::{
-    Agent, Evidence, Finding, Ledger, ListedInstance, Plan, Settings, Severity, Source, SourceData,
-    Topology, Tray, hostlist,
+    Agent, Evidence, Finding, Ledger, ListedInstance, Settings, Severity, Source, SourceData,
+    Topology, TopologyPlan, Tray, hostlist,
 };
 
 pub const NDR: Rate = Rate { lanes: 4, speed: Speed::Ndr };
@@ -202,16 +202,16 @@ impl Site {
         }
     }
 
-    pub fn plan(&mut self) -> Plan {
+    pub fn plan(&mut self) -> TopologyPlan {
         self.plan_from(self.evidence())
     }
 
     /// Plans, keeps the ledger, and checks what must hold of every plan.
-    pub fn plan_from(&mut self, evidence: Evidence) -> Plan {
-        let plan = Plan::new(evidence.clone(), &self.settings, &self.ledger, self.now);
+    pub fn plan_from(&mut self, evidence: Evidence) -> TopologyPlan {
+        let plan = TopologyPlan::new(evidence.clone(), &self.settings, &self.ledger, self.now);
         assert_forest(&plan.topology);
         self.ledger = serde_json::from_str(&serde_json::to_string(&plan.ledger).unwrap()).unwrap();
-        let again = Plan::new(evidence, &self.settings, &self.ledger, self.now);
+        let again = TopologyPlan::new(evidence, &self.settings, &self.ledger, self.now);
         assert_eq!(shape(&again.topology), shape(&plan.topology), "planning again");
         assert_eq!(again.topology, plan.topology, "planning again");
         plan

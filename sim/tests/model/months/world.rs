@@ -12,7 +12,7 @@ use topofleet_sim::{
     Cluster, Spec,
     model::{DEFAULT_CLIQUE, SOURCE, partition},
 };
-use topofleet_topology::{Block, Plan, Severity, Topology};
+use topofleet_topology::{Block, Severity, Topology, TopologyPlan};
 
 use super::{
     database::Database,
@@ -266,8 +266,9 @@ impl<'a> World<'a> {
             return Ok(());
         }
         let shown = self.core.snapshot(now);
-        let afresh = Plan::new(shown.plan.evidence().clone(), &shown.settings, &shown.basis, now);
-        let outcome = |plan: &Plan| {
+        let afresh =
+            TopologyPlan::new(shown.plan.evidence().clone(), &shown.settings, &shown.basis, now);
+        let outcome = |plan: &TopologyPlan| {
             (plan.topology.clone(), plan.ledger.clone(), plan.wake_at, plan.findings())
         };
         if outcome(&shown.plan) != outcome(&afresh) {
@@ -289,7 +290,7 @@ impl<'a> World<'a> {
     }
 
     /// What holds for every plan, whatever is broken.
-    fn judge(&self, plan: &Plan) -> Result<(), String> {
+    fn judge(&self, plan: &TopologyPlan) -> Result<(), String> {
         let (old, new) = (&self.published, &plan.topology);
         if plan.hold.is_some() || plan.wake_at.is_some_and(|at| at <= self.now) {
             return Err(format!(
@@ -339,7 +340,7 @@ impl<'a> World<'a> {
     }
 
     /// What holds when nothing is broken.
-    fn match_hardware(&self, plan: &Plan) -> Result<(), String> {
+    fn match_hardware(&self, plan: &TopologyPlan) -> Result<(), String> {
         let topology = &plan.topology;
         let groups = partition(topology.groups.iter().map(|group| &group.nodes));
         if groups != self.cluster.true_groups() {

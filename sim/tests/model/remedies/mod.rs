@@ -10,7 +10,7 @@ use topofleet_sim::{
     Cluster, Spec,
     model::{Link, Preset},
 };
-use topofleet_topology::{Evidence, Finding, Ledger, Plan, Settings, Severity};
+use topofleet_topology::{Evidence, Finding, Ledger, Settings, Severity, TopologyPlan};
 
 use self::technician::Technician;
 
@@ -124,12 +124,12 @@ fn inject(cluster: &mut Cluster, fault: Fault, agents: bool) {
     }
 }
 
-fn plan(cluster: &Cluster, agents: bool, ledger: &Ledger) -> Plan {
+fn plan(cluster: &Cluster, agents: bool, ledger: &Ledger) -> TopologyPlan {
     let mut evidence = cluster.evidence(Timestamp(0));
     if !agents {
         evidence = Evidence { agents: Default::default(), ..evidence };
     }
-    Plan::new(evidence, &Settings::default(), ledger, Timestamp(0))
+    TopologyPlan::new(evidence, &Settings::default(), ledger, Timestamp(0))
 }
 
 fn remedies_hold(preset: Preset) {

@@ -22,7 +22,7 @@ use topofleet_common::parallel;
 
 use super::{diagnosis::Diagnosis, view::View};
 use crate::{
-    infer::{Plan, directory::Directory},
+    infer::{TopologyPlan, directory::Directory},
     model::Finding,
 };
 
@@ -53,7 +53,7 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
     found.iter_mut().for_each(|finding| places.annotate(finding));
 }
 
-impl Plan {
+impl TopologyPlan {
     /// Gives panel labels to findings that no check has made.
     pub fn label_ports(&self, findings: &mut [Finding]) {
         if !findings.is_empty() {

@@ -15,7 +15,7 @@ pub use work::Task;
 use self::{aspect::Coverage, blame::Blame};
 use super::view::View;
 use crate::{
-    infer::Plan,
+    infer::TopologyPlan,
     model::{Finding, UNPLACED},
     wording::{agree, hosts},
 };
@@ -50,7 +50,7 @@ pub struct Failure<'a> {
     pub finding: Option<&'a Finding>,
 }
 
-impl Plan {
+impl TopologyPlan {
     /// `findings` can include a running aggregator's. `is_counted` says whether anything watches a
     /// node's error counters.
     pub fn signoff<'a>(
