@@ -159,7 +159,9 @@ impl TopologyPlan {
         };
 
         layout.approved = false;
-        if located == scheduled && located > 0 {
+        // Agents arrive one by one, and show the leaves before a sweep shows the tiers above.
+        let tiers_known = || layout.groups.values().all(|group| !group.parent_assumed);
+        if located == scheduled && layout.seed.is_among(topology.nodes.keys()) && tiers_known() {
             layout.seed.groups.clear();
         }
         let mut next = match too_early {

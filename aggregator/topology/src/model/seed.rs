@@ -96,6 +96,14 @@ impl Seed {
         }
     }
 
+    /// Whether it has groups, and all their nodes are among these.
+    pub fn is_among<'a>(&self, nodes: impl Iterator<Item = &'a NodeName>) -> bool {
+        !self.groups.is_empty() && {
+            let known: BTreeSet<_> = nodes.map(NodeName::key).collect();
+            self.groups.iter().all(|group| group.nodes.is_subset(&known))
+        }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &SmolStr> {
         self.groups.iter().chain(&self.blocks).map(|seed| &seed.name)
     }

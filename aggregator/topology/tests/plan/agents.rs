@@ -10,7 +10,7 @@ use topofleet_common::{
         Nvlink, Platform, PortState, Rdma, RdmaPort,
     },
 };
-use topofleet_topology::{Agent, Source, SourceData, Tray, TrayKey};
+use topofleet_topology::{Agent, Ledger, SeedSwitch, Source, SourceData, Tray, TrayKey};
 
 use crate::{
     shapes::two_pods,
@@ -116,6 +116,25 @@ fn attachments_alone_give_leaves_under_an_assumed_root_until_a_sweep() {
     assert_eq!(site.warnings(), ["missing-link p1u1n2"]);
     site.cabling = swept;
     assert_eq!(site.plan().topology.groups, two_pods().plan().topology.groups);
+}
+
+#[test]
+fn a_seed_waits_for_the_last_agent_and_for_the_sweep() {
+    let mut site = Site::fat_tree(1, 2, 4, 2, 2);
+    install(&mut site, "p1u[1-2]n[1-4]");
+    let leaf =
+        |name: &str, list| SeedSwitch { name: name.into(), nodes: nodes(list), children: vec![] };
+    let children = vec!["r1".into(), "r2".into()];
+    let top = SeedSwitch { name: "top".into(), children, nodes: vec![] };
+    site.ledger = Ledger::seeded(&[leaf("r1", "p1u1n[1-4]"), leaf("r2", "p1u2n[1-4]"), top], &[]);
+    let (swept, agents) = (std::mem::take(&mut site.cabling), site.agents.clone());
+    site.agents.retain(|node, _| node.as_str().starts_with("p1u1"));
+    site.plan();
+    site.agents = agents;
+    site.plan();
+    site.cabling = swept;
+    let names = Vec::from_iter(site.plan().topology.groups.iter().map(|it| it.name.to_string()));
+    assert_eq!(names, ["r1", "r2", "top"]);
 }
 
 #[test]
