@@ -98,17 +98,25 @@ fn scrape(view: &View<'_>) -> Scrape {
     let (flag, count) = (|on: bool| f64::from(on), |count: usize| count as f64);
 
     out.by(("build_info", "version"), "The aggregator's version.", [(&*status.version, 1.0)]);
-    out.one("start_time_seconds", "When it started.", status.started_at.unix_seconds() as f64);
+    out.one(
+        "start_time_seconds",
+        "When the aggregator started.",
+        status.started_at.unix_seconds() as f64,
+    );
     out.one("ready", "1 if a topology is published and more can be stored.", flag(status.ready));
     out.one("frozen", "1 from freeze or rollback until resume.", flag(status.frozen.is_some()));
     out.one("awaiting_approval", "1 if a change needs approval.", flag(status.hold.is_some()));
     let revision = status.revision.as_ref();
-    out.one("revision", "The published revision.", revision.map_or(0.0, |r| r.number as f64));
+    out.one(
+        "revision",
+        "The published revision, or 0 for none.",
+        revision.map_or(0.0, |r| r.number as f64),
+    );
     let published_at = revision.map(|revision| revision.published_at.unix_seconds() as f64);
-    out.one("revision_timestamp_seconds", "When that revision was made.", published_at);
+    out.one("revision_timestamp_seconds", "When the published revision was made.", published_at);
     out.one("plans_total", "Topologies worked out since the start.", view.snapshot.plans as f64);
     let took = view.snapshot.plan_duration.as_secs_f64();
-    out.one("last_plan_duration_seconds", "How long the latest of them took.", took);
+    out.one("last_plan_duration_seconds", "How long the latest topology took to work out.", took);
 
     let nodes = &status.nodes;
     let by_health = [nodes.ok, nodes.info, nodes.warning, nodes.critical].map(count);
@@ -121,7 +129,11 @@ fn scrape(view: &View<'_>) -> Scrape {
     if let Some(quarantine) = &status.quarantine {
         let on = flag(quarantine.apply == QuarantineMode::On);
         out.one("quarantine_on", "1 if sick nodes are really drained.", on);
-        out.one("quarantine_max_nodes", "The most that may be.", count(quarantine.max_nodes));
+        out.one(
+            "quarantine_max_nodes",
+            "The most nodes that may be in quarantine.",
+            count(quarantine.max_nodes),
+        );
         let states = QuarantineState::ALL.map(|state| {
             let counted = quarantine.states.iter().find(|counted| counted.state == state);
             (state.name(), count(counted.map_or(0, |counted| counted.nodes)))
@@ -158,13 +170,13 @@ fn scrape(view: &View<'_>) -> Scrape {
 
     let sources = status.sources.iter().take(MOST_SOURCES);
     let up = sources.clone().map(|source| (&*source.name, flag(source.error.is_none())));
-    out.by(("source_up", "source"), "0 if the latest attempt to read it failed.", up);
+    out.by(("source_up", "source"), "0 if the source's latest read failed.", up);
     let ages = sources.filter_map(|source| {
         Some((&*source.name, status.now.since(source.observed_at?).as_secs_f64()))
     });
-    out.by(("source_age_seconds", "source"), "The age of its last good data.", ages);
+    out.by(("source_age_seconds", "source"), "The age of the source's last good data.", ages);
     let up = status.engines.iter().map(|engine| (&*engine.name, flag(engine.ok)));
-    out.by(("engine_up", "engine"), "0 if its latest attempt failed.", up);
+    out.by(("engine_up", "engine"), "0 if the engine's latest attempt failed.", up);
     let applied = status.engines.iter().map(|e| (&*e.name, e.applied.unwrap_or(0) as f64));
     out.by(("engine_applied_revision", "engine"), "The last revision that took effect.", applied);
     out

@@ -1,4 +1,4 @@
-# docs/kubernetes.md is the guide to these values.
+# docs/chart.md explains these values, and docs/kubernetes.md is the guide.
 
 image:
   # Where you pushed the image that packaging/Containerfile builds.

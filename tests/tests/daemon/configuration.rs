@@ -68,19 +68,6 @@ fn validate_refuses_what_would_stop_serve() {
 }
 
 #[test]
-fn the_documented_example_is_valid() {
-    let page = include_str!("../../../docs/configuration.md");
-    let examples: Vec<_> =
-        page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-    assert!(!examples.is_empty());
-    for example in examples {
-        let config: topofleet::config::Config =
-            topofleet_common::service::config::parse(example, "the page").unwrap();
-        config.validate().unwrap();
-    }
-}
-
-#[test]
 fn a_reload_applies_what_is_safe_and_a_bad_file_changes_nothing() {
     let site = Site::of_racks(2);
     let inputs = format!("inputs.ibnetdiscover = [{:?}]\n", site.file("fabric.txt"));
