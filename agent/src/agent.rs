@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::{sync::watch, task::JoinSet, time};
 use topofleet_common::{
     DomainAnswer, NodeName,
-    report::{Neighbours, NodeReport, NvmlOutcome},
+    report::{Monitoring, Neighbours, NodeReport, NvmlOutcome},
     service::jitter,
 };
 
@@ -222,7 +222,11 @@ impl Agent {
 }
 
 fn first_report(node: NodeName, config: &Config) -> NodeReport {
-    NodeReport { host: Some(Arc::new(host::read(&config.sysfs.root))), ..NodeReport::new(node) }
+    NodeReport {
+        host: Some(Arc::new(host::read(&config.sysfs.root))),
+        monitoring: Some(Arc::new(Monitoring { counters: config.counters.enabled })),
+        ..NodeReport::new(node)
+    }
 }
 
 /// Probes everything once. A probe that fails says so in its section.

@@ -36,6 +36,7 @@ pub struct NodeReport {
     pub pci: Option<Arc<Pci>>,
     pub lldp: Option<Arc<Lldp>>,
     pub cloud: Option<Arc<Cloud>>,
+    pub monitoring: Option<Arc<Monitoring>>,
 }
 
 impl NodeReport {
@@ -49,6 +50,7 @@ impl NodeReport {
             pci: None,
             lldp: None,
             cloud: None,
+            monitoring: None,
         }
     }
 
@@ -62,11 +64,11 @@ impl NodeReport {
         fn update<T: PartialEq>(held: &mut Option<T>, arrived: Option<T>) -> bool {
             arrived.filter(|new| held.as_ref() != Some(new)).map(|new| *held = Some(new)).is_some()
         }
-        let Self { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud } = arrived;
+        let Self { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud, monitoring } = arrived;
         // An empty one only ends an earlier one.
         let cloud = cloud.filter(|new| self.cloud.is_some() || **new != Cloud::default());
         Changed {
-            host: update(&mut self.host, host),
+            host: update(&mut self.host, host) | update(&mut self.monitoring, monitoring),
             nvlink: update(&mut self.nvlink, nvlink),
             ports: update(&mut self.rdma, rdma) | update(&mut self.neighbours, neighbours),
             details: update(&mut self.pci, pci) | update(&mut self.lldp, lldp),
@@ -97,4 +99,10 @@ pub struct Host {
     pub kernel: SmolStr,
     pub architecture: SmolStr,
     pub agent_version: SmolStr,
+}
+
+/// What the agent watches. A sound port sends no counters, so their absence would not tell.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Monitoring {
+    pub counters: bool,
 }

@@ -9,7 +9,7 @@ use crate::{
     Guid, NodeName,
     cabling::{Cabling, SwitchPort},
     counters::Changes,
-    report::{Cloud, Host, Lldp, Neighbours, Nvlink, Pci, Rdma},
+    report::{Cloud, Host, Lldp, Monitoring, Neighbours, Nvlink, Pci, Rdma},
 };
 
 /// Holds a certificate or [`Hardware::MAX_GUIDS`] GUIDs, and is all that a stranger may send.
@@ -38,6 +38,7 @@ messages! {
     19 Neighbours, SECTION_LIMIT;
     20 Pci, SECTION_LIMIT;
     21 Lldp, SECTION_LIMIT;
+    22 Monitoring, CONTROL_LIMIT;
     24 Cloud, CONTROL_LIMIT;
     32 Ping, 0;
     33 Probe, 0;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Error, Frame, Message, encode};
-use crate::report::{Cloud, Host, Lldp, Neighbours, NodeReport, Nvlink, Pci, Rdma};
+use crate::report::{Cloud, Host, Lldp, Monitoring, Neighbours, NodeReport, Nvlink, Pci, Rdma};
 
 /// The frames of the sections that differ from those `sent`, which is brought up to date. A section
 /// that cannot be encoded is left out, with its error, so that the others still go.
@@ -17,9 +17,10 @@ pub fn encode_changes(report: &NodeReport, sent: &mut NodeReport) -> (Vec<u8>, V
     }
 
     // The pattern is whole, so a new section is not missed.
-    let NodeReport { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud } = report;
+    let NodeReport { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud, monitoring } = report;
     let changes = [
         change(host, &mut sent.host),
+        change(monitoring, &mut sent.monitoring),
         change(cloud, &mut sent.cloud),
         change(nvlink, &mut sent.nvlink),
         // These two go before the sections that they explain.
@@ -48,6 +49,7 @@ pub fn apply_section(frame: &Frame, report: &mut NodeReport) -> Result<bool, Err
         Pci::TAG => report.pci = Some(Arc::new(frame.decode()?)),
         Lldp::TAG => report.lldp = Some(Arc::new(frame.decode()?)),
         Cloud::TAG => report.cloud = Some(Arc::new(frame.decode()?)),
+        Monitoring::TAG => report.monitoring = Some(Arc::new(frame.decode()?)),
         _ => return Ok(false),
     }
     Ok(true)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use topofleet_common::{
     Guid, Rate, SmolStr, Speed,
     report::{
-        Attachment, ChassisId, LinkLayer, Lldp, Neighbour, Neighbours, NodeReport, PhysicalState,
+        Attachment, ChassisId, LinkLayer, Lldp, Monitoring, Neighbour, Neighbours, NodeReport, PhysicalState,
         PortRole, PortState, Rdma, RdmaPort,
     },
 };
@@ -88,6 +88,7 @@ impl Cluster {
             lldp: Some(Arc::new(Lldp { chassis: chassis.collect() })),
             neighbours: Some(Arc::new(Neighbours { ports: neighbours })),
             cloud: None,
+            monitoring: Some(Arc::new(Monitoring { counters: true })),
         }
     }
 

@@ -6,7 +6,7 @@ use topofleet_common::{
     Guid, NodeName, Rate, SmolStr,
     cabling::Port,
     natural_order,
-    report::{Fault, FaultKind},
+    report::{Fault, FaultKind, NodeReport},
 };
 
 use super::{
@@ -159,6 +159,11 @@ impl<'a> View<'a> {
         };
         let label = self.survey.switch(guid).map(|switch| self.survey.switch_label(switch));
         label.or_else(remembered).unwrap_or_else(|| guid.to_string())
+    }
+
+    /// What a host's agent says, unless it is silent.
+    pub fn live_report(&self, host: usize) -> Option<&'a NodeReport> {
+        Some(&self.working.evidence.agents.get(&self.survey.live_agent(host)?.node)?.report)
     }
 
     /// The data ports of a host whose agent is there to list them.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use topofleet_common::{
     Rate, Speed,
     cabling::{Port, SwitchPort},
+    report::Monitoring,
 };
 use topofleet_topology::{Aspect, CablingPlan, End, Evidence, Move, PlanSource};
 
@@ -321,16 +322,18 @@ fn a_cut_off_leaf_fails_only_its_rack_and_a_dead_spine_only_its_pod() {
 }
 
 #[test]
-fn an_agent_of_the_first_release_signs_off_no_counters() {
-    for is_new in [false, true] {
+fn counters_are_signed_off_only_for_agents_that_say_they_watch_them() {
+    for (watches, passes) in [(None, None), (Some(false), None), (Some(true), Some(true))] {
         let mut site = hall();
         install(&mut site, "p1u1n[1-6]");
         for node in nodes("p1u1n[1-6]") {
-            agent(&mut site, node.as_str()).report.pci = is_new.then(Default::default);
+            let report = &mut agent(&mut site, node.as_str()).report;
+            report.pci = Some(Default::default());
+            report.monitoring = watches.map(|counters| Monitoring { counters }.into());
         }
         let plan = site.plan();
         let verdict = plan.signoff(&[], |_| true).racks[0].verdicts[Aspect::Counters as usize];
-        assert_eq!(verdict, is_new.then_some(true));
+        assert_eq!(verdict, passes, "{watches:?}");
     }
 }
 

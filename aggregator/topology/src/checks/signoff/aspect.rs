@@ -93,9 +93,9 @@ impl Aspect {
                         || (links.peek().is_some()
                             && links.all(|it| coverage.planned.contains(&leaf(it))))
                 }
-                // Sound ports send nothing, but an agent too old to count has no PCI section either.
-                Self::Counters => survey.agent(host).is_some_and(|agent| {
-                    agent.has_pci_tree() && (coverage.is_counted)(&agent.node)
+                Self::Counters => view.live_report(host).is_some_and(|report| {
+                    report.monitoring.as_ref().is_some_and(|it| it.counters)
+                        && (coverage.is_counted)(&report.node)
                 }),
             }
         };

@@ -117,10 +117,6 @@ fn chassis_id<'a>(report: &'a NodeReport, far: &Neighbour) -> Option<&'a SmolStr
 }
 
 impl Reporter {
-    pub fn has_pci_tree(&self) -> bool {
-        self.agent.report.pci.is_some()
-    }
-
     pub fn rdma(&self) -> Option<&Rdma> {
         self.agent.report.rdma.as_deref()
     }
