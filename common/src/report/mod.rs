@@ -64,7 +64,8 @@ impl NodeReport {
         fn update<T: PartialEq>(held: &mut Option<T>, arrived: Option<T>) -> bool {
             arrived.filter(|new| held.as_ref() != Some(new)).map(|new| *held = Some(new)).is_some()
         }
-        let Self { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud, monitoring } = arrived;
+        let Self { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud, monitoring } =
+            arrived;
         // An empty one only ends an earlier one.
         let cloud = cloud.filter(|new| self.cloud.is_some() || **new != Cloud::default());
         Changed {

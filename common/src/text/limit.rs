@@ -1,4 +1,4 @@
-//! How large each kind of file may be. `docs/sources.md` states these.
+//! How large each kind of file may be. The manual states these limits.
 
 use std::io;
 
@@ -16,7 +16,7 @@ impl Limit {
     /// One of Slurm's files with its includes: a long line for each node.
     pub const SLURM: Self = Self(32);
     /// Keys, certificates and revocation lists.
-    pub const CREDENTIAL: Self = Self(16);
+    pub(crate) const CREDENTIAL: Self = Self(16);
     /// Every node by name, twice over. Parsed TOML can take a hundred times its size.
     pub const CONFIGURATION: Self = Self(4);
 

@@ -17,7 +17,8 @@ pub fn encode_changes(report: &NodeReport, sent: &mut NodeReport) -> (Vec<u8>, V
     }
 
     // The pattern is whole, so a new section is not missed.
-    let NodeReport { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud, monitoring } = report;
+    let NodeReport { node: _, host, nvlink, rdma, neighbours, pci, lldp, cloud, monitoring } =
+        report;
     let changes = [
         change(host, &mut sent.host),
         change(monitoring, &mut sent.monitoring),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use topofleet_common::{
     Guid, Rate, SmolStr, Speed,
     report::{
-        Attachment, ChassisId, LinkLayer, Lldp, Monitoring, Neighbour, Neighbours, NodeReport, PhysicalState,
-        PortRole, PortState, Rdma, RdmaPort,
+        Attachment, ChassisId, LinkLayer, Lldp, Monitoring, Neighbour, Neighbours, NodeReport,
+        PhysicalState, PortRole, PortState, Rdma, RdmaPort,
     },
 };
 

@@ -10,7 +10,7 @@ use topofleet_topology::{End, Finding, Kind};
 
 use self::{
     head::Head,
-    ports::{Ports, TICK, Wire},
+    ports::{Cable, Ports, TICK},
     script::{Fault, LENGTH, Script},
 };
 use crate::{Cluster, model::Socket};
@@ -34,14 +34,15 @@ pub fn play(seed: u64) -> Outcome {
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut cluster, mut script) = Script::draw(&mut random);
     let (mut head, mut ports) = (Head::new(&cluster), Ports::new(random.fork()));
-    let mut deaf = Head::new(&cluster);
+    // It is told no counters, so it shows how many plans the story needs without them.
+    let mut baseline = Head::new(&cluster);
     let (mut found, mut began) = (BTreeMap::new(), BTreeMap::new());
     for second in (0..LENGTH).step_by(TICK as usize) {
         head.advance(second);
-        deaf.advance(second);
+        baseline.advance(second);
         for turn in script.act(second, &mut cluster, &mut ports) {
             head.take(&turn, &cluster);
-            deaf.take(&turn, &cluster);
+            baseline.take(&turn, &cluster);
         }
         for (at, fault) in script.faults.iter().enumerate() {
             if fault.act(second, &mut ports) {
@@ -54,7 +55,7 @@ pub fn play(seed: u64) -> Outcome {
         }
     }
 
-    let mut outcome = Outcome { plans: head.plans() - deaf.plans(), ..Outcome::default() };
+    let mut outcome = Outcome { plans: head.plans() - baseline.plans(), ..Outcome::default() };
     outcome.lacks_ethtool = cluster.shape.ethernet && !ports.has_ethtool;
     for (at, fault) in script.faults.iter().enumerate() {
         let named = found.values().filter(|(_, finding)| names(finding, fault, &cluster));
@@ -81,13 +82,13 @@ pub fn play(seed: u64) -> Outcome {
 fn names(finding: &Finding, fault: &Fault, cluster: &Cluster) -> bool {
     let socket =
         |at: Socket| End::new(&cluster.switches[at.switch].name, cluster.port_name(at.port));
-    let (node, mut ends) = match fault.wire {
-        Wire::Host { node, rail } => {
+    let (node, mut ends) = match fault.cable {
+        Cable::Host { node, rail } => {
             let own = End::new(&cluster.nodes[node].name, format!("mlx5_{rail}"));
             (Some(node), vec![own, socket(cluster.nodes[node].adapters[rail].plugged)])
         }
-        Wire::Trunk(trunk) => (None, cluster.trunks[trunk].ends.map(socket).into()),
-        Wire::Nvlink { node, link } => {
+        Cable::Trunk(trunk) => (None, cluster.trunks[trunk].ends.map(socket).into()),
+        Cable::Nvlink { node, link } => {
             (Some(node), vec![End::new(&cluster.nodes[node].name, format!("GPU 0 NVLink {link}"))])
         }
     };

@@ -19,7 +19,7 @@ const SWEEP: u64 = 300;
 pub const NVLINKS: usize = 18;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wire {
+pub enum Cable {
     Host {
         node: usize,
         rail: usize,
@@ -32,7 +32,7 @@ pub enum Wire {
     },
 }
 
-impl Wire {
+impl Cable {
     /// `None` at a node, which is side 0.
     pub fn socket(self, side: usize, cluster: &Cluster) -> Option<Socket> {
         match self {
@@ -87,9 +87,9 @@ impl Raw {
 pub struct Ports {
     pub random: fastrand::Rng,
     pub has_ethtool: bool,
-    /// By wire and side. Any other port has counted nothing.
-    pub raw: BTreeMap<(Wire, usize), Raw>,
-    meters: BTreeMap<(Wire, usize), Meter>,
+    /// By cable and side. Any other port has counted nothing.
+    pub raw: BTreeMap<(Cable, usize), Raw>,
+    meters: BTreeMap<(Cable, usize), Meter>,
     gpus: BTreeMap<usize, GpuMeter>,
     /// When each node's agent started, if not at first.
     started: BTreeMap<usize, u64>,
@@ -102,8 +102,8 @@ impl Ports {
         Self { has_ethtool: random.bool(), random, raw, meters, gpus, started, switches_since }
     }
 
-    pub fn at(&mut self, wire: Wire, side: usize) -> &mut Raw {
-        self.raw.entry((wire, side)).or_default()
+    pub fn at(&mut self, cable: Cable, side: usize) -> &mut Raw {
+        self.raw.entry((cable, side)).or_default()
     }
 
     /// How many of a rate's random events fall into one tick.
@@ -113,10 +113,10 @@ impl Ports {
     }
 
     /// The link goes down, and both ends count the noise of its failing and training.
-    pub fn bounce(&mut self, wire: Wire) {
-        for side in 0..if matches!(wire, Wire::Nvlink { .. }) { 1 } else { 2 } {
+    pub fn bounce(&mut self, cable: Cable) {
+        for side in 0..if matches!(cable, Cable::Nvlink { .. }) { 1 } else { 2 } {
             let noise = 65_535_f64.powf(self.random.f64()) as u32 * u32::from(self.random.bool());
-            let raw = self.at(wire, side);
+            let raw = self.at(cable, side);
             raw.add(Counter::Downed, 1);
             raw.add(Counter::Symbol, noise);
             raw.add(Counter::Receive, noise / 100);
@@ -125,14 +125,14 @@ impl Ports {
 
     pub fn restart_agent(&mut self, node: usize, second: u64) {
         self.meters
-            .retain(|key, _| !matches!(key, (Wire::Host { node: it, .. }, 0) if *it == node));
+            .retain(|key, _| !matches!(key, (Cable::Host { node: it, .. }, 0) if *it == node));
         self.gpus.remove(&node);
         self.started.insert(node, second);
     }
 
     /// The switches' meters are the aggregator's.
     pub fn restart_aggregator(&mut self, second: u64) {
-        self.meters.retain(|key, _| matches!(key, (Wire::Host { .. }, 0)));
+        self.meters.retain(|key, _| matches!(key, (Cable::Host { .. }, 0)));
         self.switches_since = second;
     }
 
@@ -156,9 +156,9 @@ impl Ports {
         };
         let mut changes = BTreeMap::<usize, Vec<_>>::new();
         let mut nvlinks = BTreeMap::new();
-        for (&key @ (wire, side), raw) in &self.raw {
-            match (wire, wire.socket(side, cluster)) {
-                (Wire::Host { node, rail }, None) if is_due(node, PORTS) => {
+        for (&key @ (cable, side), raw) in &self.raw {
+            match (cable, cable.socket(side, cluster)) {
+                (Cable::Host { node, rail }, None) if is_due(node, PORTS) => {
                     let totals = if cluster.shape.ethernet {
                         raw.ethernet(self.has_ethtool)
                     } else {
@@ -173,7 +173,7 @@ impl Ports {
                             .push((cluster.local_port(node, rail), rise));
                     }
                 }
-                (Wire::Nvlink { node, link }, _) if is_due(node, NVML) => {
+                (Cable::Nvlink { node, link }, _) if is_due(node, NVML) => {
                     let quiet = NvlinkTotals { up: true, totals: Raw::default().wide() };
                     let links = nvlinks.entry(node).or_insert([quiet; NVLINKS]);
                     links[link] = NvlinkTotals { up: !raw.down, totals: raw.wide() };

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use topofleet_common::counters::Counter;
 
-use super::ports::{NVLINKS, Ports, Raw, TICK, Wire};
+use super::ports::{Cable, NVLINKS, Ports, Raw, TICK};
 use crate::{Cluster, Spec, model::Preset};
 
 /// In seconds, as all times here are.
@@ -13,7 +13,7 @@ const TRAINING: u64 = 90;
 
 #[derive(Debug)]
 pub struct Fault {
-    pub wire: Wire,
+    pub cable: Cable,
     pub flaps: bool,
     /// The end that receives the errors.
     side: usize,
@@ -23,12 +23,12 @@ pub struct Fault {
 
 impl Fault {
     pub fn sort(&self) -> &'static str {
-        match (self.wire, self.flaps, self.side) {
-            (Wire::Host { .. }, true, _) => "node's cable flaps",
-            (Wire::Host { .. }, false, 0) => "errors at a node",
-            (Wire::Host { .. } | Wire::Trunk(_), false, _) => "errors at a switch",
-            (Wire::Trunk(_), true, _) => "uplink flaps",
-            (Wire::Nvlink { .. }, ..) => "NVLink errors or flaps",
+        match (self.cable, self.flaps, self.side) {
+            (Cable::Host { .. }, true, _) => "node's cable flaps",
+            (Cable::Host { .. }, false, 0) => "errors at a node",
+            (Cable::Host { .. } | Cable::Trunk(_), false, _) => "errors at a switch",
+            (Cable::Trunk(_), true, _) => "uplink flaps",
+            (Cable::Nvlink { .. }, ..) => "NVLink errors or flaps",
         }
     }
 
@@ -36,9 +36,9 @@ impl Fault {
     pub fn act(&self, second: u64, ports: &mut Ports) -> bool {
         let count = if second >= self.from { ports.draw(self.per_hour) } else { 0 };
         if self.flaps {
-            (0..count).for_each(|_| ports.bounce(self.wire));
+            (0..count).for_each(|_| ports.bounce(self.cable));
         } else {
-            let raw = ports.at(self.wire, self.side);
+            let raw = ports.at(self.cable, self.side);
             raw.add(Counter::Symbol, count);
             raw.add(Counter::Receive, count);
         }
@@ -56,14 +56,14 @@ pub enum Turn {
 #[derive(Debug)]
 enum Decoy {
     /// From the start, and perhaps full.
-    OldTotals(Wire, usize),
+    OldTotals(Cable, usize),
     /// Every counter of the cluster.
     Clearing(u64),
-    Overruns(Wire, usize, u64),
+    Overruns(Cable, usize, u64),
     /// Of a bad cable that nothing reads, to the hosts of one leaf.
-    PassedOn(Vec<Wire>, u64, f64),
-    Strays(Wire, usize, f64),
-    Reseating(Wire, u64),
+    PassedOn(Vec<Cable>, u64, f64),
+    Strays(Cable, usize, f64),
+    Reseating(Cable, u64),
     NodeReboot(usize, u64),
     SwitchReboot(usize, u64),
     Crash(u64),
@@ -76,11 +76,11 @@ pub struct Script {
     pub passes_on: Vec<usize>,
 }
 
-fn wires(cluster: &Cluster) -> impl Iterator<Item = Wire> {
+fn cables(cluster: &Cluster) -> impl Iterator<Item = Cable> {
     let rails = cluster.shape.rails;
     let hosts = (0..cluster.installed * rails)
-        .map(move |at| Wire::Host { node: at / rails, rail: at % rails });
-    hosts.chain((0..cluster.trunks.len()).map(Wire::Trunk))
+        .map(move |at| Cable::Host { node: at / rails, rail: at % rails });
+    hosts.chain((0..cluster.trunks.len()).map(Cable::Trunk))
 }
 
 /// Evenly on a logarithmic scale.
@@ -96,48 +96,49 @@ impl Script {
         let cluster = cluster.build();
         let (ethernet, nodes) = (cluster.shape.ethernet, cluster.installed);
         // Nothing reads an Ethernet switch.
-        let seen = wires(&cluster).filter(|wire| !ethernet || matches!(wire, Wire::Host { .. }));
+        let seen =
+            cables(&cluster).filter(|cable| !ethernet || matches!(cable, Cable::Host { .. }));
         let mut free: Vec<_> = seen.collect();
         random.shuffle(&mut free);
         let mut pick = |random: &mut Rng| {
-            (free.pop().unwrap_or(Wire::Trunk(0)), usize::from(!ethernet && random.bool()))
+            (free.pop().unwrap_or(Cable::Trunk(0)), usize::from(!ethernet && random.bool()))
         };
         let time = |random: &mut Rng, until: u64| random.u64(360 / TICK..until / TICK) * TICK;
 
         let mut faults = Vec::new();
         for link in 0..random.usize(..=2) {
-            let nvlink = (Wire::Nvlink { node: random.usize(..nodes), link }, 0);
-            let (wire, side) = if random.u8(..5) == 0 { nvlink } else { pick(random) };
+            let nvlink = (Cable::Nvlink { node: random.usize(..nodes), link }, 0);
+            let (cable, side) = if random.u8(..5) == 0 { nvlink } else { pick(random) };
             let flaps = random.u8(..3) == 0;
             let per_hour =
                 if flaps { between(random, 4.0, 240.0) } else { between(random, 150.0, 3e6) };
-            faults.push(Fault { wire, flaps, side, from: time(random, 1800), per_hour });
+            faults.push(Fault { cable, flaps, side, from: time(random, 1800), per_hour });
         }
 
         let (mut decoys, mut passes_on) = (Vec::new(), Vec::new());
         for _ in 0..random.usize(3..=6) {
-            let ((wire, side), at) = (pick(random), time(random, LENGTH - 1800));
+            let ((cable, side), at) = (pick(random), time(random, LENGTH - 1800));
             let again = |random: &mut Rng, most: u64, gap: u64| {
                 (0..random.u64(1..=most)).map(move |turn| at + turn * gap)
             };
             match random.u8(..9) {
-                0 => decoys.push(Decoy::OldTotals(wire, side)),
+                0 => decoys.push(Decoy::OldTotals(cable, side)),
                 1 => decoys.extend(again(random, 6, 600).map(Decoy::Clearing)),
-                2 if !ethernet => decoys.push(Decoy::Overruns(wire, side, at)),
+                2 if !ethernet => decoys.push(Decoy::Overruns(cable, side, at)),
                 2 | 3 => {
                     let leaf = cluster.leaf(random.usize(..2), random.usize(..cluster.shape.rails));
-                    let on_leaf = |it: &Wire| {
-                        matches!(it, Wire::Host { .. })
+                    let on_leaf = |it: &Cable| {
+                        matches!(it, Cable::Host { .. })
                             && it.socket(1, &cluster).is_some_and(|at| at.switch == leaf)
                     };
-                    let mut hosts: Vec<_> = wires(&cluster).filter(on_leaf).collect();
+                    let mut hosts: Vec<_> = cables(&cluster).filter(on_leaf).collect();
                     random.shuffle(&mut hosts);
                     hosts.truncate(random.usize(2..=6));
                     decoys.push(Decoy::PassedOn(hosts, at, between(random, 150.0, 1e5)));
                     passes_on.push(leaf);
                 }
-                4 => decoys.push(Decoy::Strays(wire, side, between(random, 1.0, 50.0))),
-                5 => decoys.extend(again(random, 2, 20).map(|at| Decoy::Reseating(wire, at))),
+                4 => decoys.push(Decoy::Strays(cable, side, between(random, 1.0, 50.0))),
+                5 => decoys.extend(again(random, 2, 20).map(|at| Decoy::Reseating(cable, at))),
                 6 => {
                     let node = random.usize(..nodes);
                     decoys.extend(again(random, 4, 420).map(|at| Decoy::NodeReboot(node, at)));
@@ -157,41 +158,42 @@ impl Script {
         let mut turns = Vec::new();
         for decoy in &self.decoys {
             match *decoy {
-                Decoy::OldTotals(wire, side) if second == 0 => {
+                Decoy::OldTotals(cable, side) if second == 0 => {
                     let total = between(&mut ports.random, 100.0, 1e6) as u32;
-                    ports.at(wire, side).counts =
+                    ports.at(cable, side).counts =
                         [total, total / 10, 0, total / 100, 9, total / 100];
                 }
                 Decoy::Clearing(at) if second == at => {
                     let ports = ports.raw.values_mut();
                     ports.for_each(|raw| *raw = Raw { down: raw.down, ..Raw::default() });
                 }
-                Decoy::Overruns(wire, side, from) if second >= from => {
-                    let raw = ports.at(wire, side);
+                Decoy::Overruns(cable, side, from) if second >= from => {
+                    let raw = ports.at(cable, side);
                     raw.overruns += 20;
                     raw.add(Counter::Receive, 20);
                 }
                 Decoy::PassedOn(ref hosts, from, per_hour) if second >= from => {
-                    for &wire in hosts {
+                    for &cable in hosts {
                         let count = ports.draw(per_hour);
-                        ports.at(wire, 0).passed_on += count;
-                        ports.at(wire, 0).add(Counter::Receive, count);
+                        ports.at(cable, 0).passed_on += count;
+                        ports.at(cable, 0).add(Counter::Receive, count);
                     }
                 }
-                Decoy::Strays(wire, side, per_hour) => {
+                Decoy::Strays(cable, side, per_hour) => {
                     let count = ports.draw(per_hour);
-                    ports.at(wire, side).add(Counter::Symbol, count);
-                    ports.at(wire, side).add(Counter::Receive, count);
+                    ports.at(cable, side).add(Counter::Symbol, count);
+                    ports.at(cable, side).add(Counter::Receive, count);
                 }
-                Decoy::Reseating(wire, at) if second == at => ports.bounce(wire),
+                Decoy::Reseating(cable, at) if second == at => ports.bounce(cable),
                 Decoy::NodeReboot(node, at) if (at..=at + REBOOT + TRAINING).contains(&second) => {
                     turns.extend(reboot(node, second - at, second, cluster, ports));
                 }
                 Decoy::SwitchReboot(switch, at) if second == at => {
-                    for (wire, side) in wires(cluster).flat_map(|wire| [(wire, 0), (wire, 1)]) {
-                        if wire.socket(side, cluster).is_some_and(|it| it.switch == switch) {
-                            ports.bounce(wire);
-                            *ports.at(wire, side) = Raw::default();
+                    for (cable, side) in cables(cluster).flat_map(|cable| [(cable, 0), (cable, 1)])
+                    {
+                        if cable.socket(side, cluster).is_some_and(|it| it.switch == switch) {
+                            ports.bounce(cable);
+                            *ports.at(cable, side) = Raw::default();
                         }
                     }
                 }
@@ -214,13 +216,13 @@ fn reboot(
     cluster: &mut Cluster,
     ports: &mut Ports,
 ) -> Option<Turn> {
-    let rails = (0..cluster.shape.rails).map(|rail| Wire::Host { node, rail });
+    let rails = (0..cluster.shape.rails).map(|rail| Cable::Host { node, rail });
     if age == 0 || age == REBOOT / 2 {
-        rails.clone().for_each(|wire| ports.bounce(wire));
+        rails.clone().for_each(|cable| ports.bounce(cable));
     }
     for link in (0..NVLINKS).filter(|_| age >= REBOOT) {
         let (is_up, noise) = (age >= REBOOT + TRAINING * link as u64 / 17, ports.random.u32(..500));
-        let raw = ports.at(Wire::Nvlink { node, link }, 0);
+        let raw = ports.at(Cable::Nvlink { node, link }, 0);
         if age == REBOOT {
             *raw = Raw { down: true, ..Raw::default() };
         }
@@ -235,7 +237,7 @@ fn reboot(
         REBOOT => {
             cluster.nodes[node].powered = true;
             cluster.nodes[node].boots += 1;
-            rails.for_each(|wire| *ports.at(wire, 0) = Raw::default());
+            rails.for_each(|cable| *ports.at(cable, 0) = Raw::default());
             ports.restart_agent(node, now);
             Some(Turn::Boot(node))
         }

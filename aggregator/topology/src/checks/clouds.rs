@@ -1,6 +1,6 @@
 //! Cloud nodes that have no place, or that have stopped. Most of that is how a cloud works, and no fault.
 
-use super::{diagnosis::Diagnosis, view::View};
+use super::{diagnosis::Diagnosis, remedies, view::View};
 use crate::{
     collections::grouped,
     infer::{clouds::Run, plan::SILENCE_GRACE},
@@ -61,9 +61,8 @@ fn failed_metadata(view: &View, diagnosis: &mut Diagnosis) {
             hosts(&nodes),
             agree(nodes.len(), "its", "their"),
         );
-        let remedy = "Run `topofleet-agent check` on the node.";
         // Not a failed probe, which would mark a node as unfit for jobs.
-        let finding = Finding::new(Kind::SourceFailed, Severity::Warning, message, remedy);
+        let finding = Finding::new(Kind::SourceFailed, Severity::Warning, message, remedies::AGENT);
         diagnosis.found.push(finding.with_nodes(nodes));
     }
 }

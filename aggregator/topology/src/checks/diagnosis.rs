@@ -16,6 +16,7 @@ const MOST_GROUPS: usize = 8;
 pub struct Diagnosis {
     pub found: Vec<Finding>,
     pub missing_switches: HashSet<Guid>,
+    /// XDR switches that have lost a chip, and so a plane of every cable.
     pub short_of_chips: HashSet<usize>,
     /// Switch ports whose adapter is gone from its node, although an older source may show it.
     pub vacated: HashSet<(Guid, Port)>,
@@ -28,7 +29,8 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// Hosts in batches that have a likely cause in common. Those behind dead switches are left out.
+    /// Splits hosts by leaf group, unless too many groups are affected. Hosts behind dead switches
+    /// are left out.
     pub fn by_rack(&self, view: &View, hosts: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {
         let cut_off = |host: &usize| {
             let cables = &view.working.records[*host].cables;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use topofleet_common::{Guid, SmolStr, cabling::Port};
 
-use super::{diagnosis::Diagnosis, habit::Habit, remedies, view::View};
+use super::{diagnosis::Diagnosis, norm::Norm, remedies, view::View};
 use crate::{
     collections::{count_of, grouped, tally, usual},
     model::{End, Finding, Kind, Severity, Subject},
@@ -25,13 +25,13 @@ struct Gap {
 pub fn find_gaps(
     view: &View,
     diagnosis: &mut Diagnosis,
-    habit: &Habit,
+    norm: &Norm,
     mut lacking: BTreeMap<usize, Vec<usize>>,
 ) {
     let mut gaps = Vec::new();
-    let mut spare = BTreeMap::new();
-    let fitted = usual(habit.cabled.iter().filter_map(|&host| view.fitted_ports(host)));
-    for host in view.members[&habit.group].clone() {
+    let mut unclaimed = BTreeMap::new();
+    let fitted = usual(norm.cabled.iter().filter_map(|&host| view.fitted_ports(host)));
+    for host in view.members[&norm.group].clone() {
         if view.working.records[host].absent_since.is_some() || diagnosis.namesakes.contains(&host)
         {
             continue;
@@ -39,27 +39,27 @@ pub fn find_gaps(
         let mut own = known_gaps(view, host);
         // With under half of the cables, a machine of another name is not even a doubtful case.
         let live = view.survey.compute_links(host).count();
-        let is_other = live * 2 < habit.whole && habit.is_smaller_machine(view, host);
+        let is_other = live * 2 < norm.cables && norm.is_smaller_machine(view, host);
         if let Some(leaves) = lacking.remove(&host).filter(|_| !is_other) {
-            add_guessed_gaps(view, habit, host, leaves, &mut own);
+            add_guessed_gaps(view, norm, host, leaves, &mut own);
         }
         own.retain(|gap| !view.lacks_a_plane(host, &gap.device));
         // Its peers may have no agents. Unlike an Ethernet bond, InfiniBand has a port a cable.
         let infiniband =
             !own.is_empty() && view.survey.compute_links(host).any(|link| !link.guid.is_derived());
-        let usual = fitted.max(infiniband.then(|| habit.whole_for(view, host)));
+        let usual = fitted.max(infiniband.then(|| norm.cables_for(view, host)));
         take_lost_adapters(view, diagnosis, host, usual, &mut own);
         own.retain(|gap| {
-            agent_lacks(view, habit, gap)
-                || (is_listed(view, habit, gap)
-                    && !is_there_after_all(view, diagnosis, habit, gap, &mut spare))
+            agent_lacks(view, norm, gap)
+                || (is_listed(view, norm, gap)
+                    && !is_there_after_all(view, diagnosis, norm, gap, &mut unclaimed))
         });
         gaps.extend(own);
     }
     gaps.retain(|gap| gap.switch.is_none_or(|guid| !diagnosis.missing_switches.contains(&guid)));
 
-    let members = view.members[&habit.group].len();
-    let counts = |gap: &Gap| gap.certain || !habit.is_smaller_machine(view, gap.host);
+    let members = view.members[&norm.group].len();
+    let counts = |gap: &Gap| gap.certain || !norm.is_smaller_machine(view, gap.host);
     let affected =
         tally(gaps.iter().filter(|it| counts(it)).filter_map(|it| Some((it.switch?, it.host))));
     let mut uncabled = Vec::new();
@@ -75,10 +75,10 @@ pub fn find_gaps(
         }
     }
     if !uncabled.is_empty() {
-        report_uncabled_rails(view, diagnosis, habit, &uncabled);
+        report_uncabled_rails(view, diagnosis, norm, &uncabled);
     }
     for (host, gaps) in grouped(gaps.into_iter().map(|gap| (gap.host, gap))) {
-        report_gaps(view, diagnosis, habit, host, &gaps);
+        report_gaps(view, diagnosis, norm, host, &gaps);
     }
 }
 
@@ -106,7 +106,7 @@ fn is_open(view: &View, leaf: usize, port: Port) -> bool {
 
 fn add_guessed_gaps(
     view: &View,
-    habit: &Habit,
+    norm: &Norm,
     host: usize,
     leaves: Vec<usize>,
     gaps: &mut Vec<Gap>,
@@ -114,26 +114,26 @@ fn add_guessed_gaps(
     let survey = view.survey;
     let links = survey.compute_links(host);
     // A rail's device that is in a storage switch is miscabled, not missing.
-    let astray = survey.links_of(host).filter(|link| {
-        !link.compute && habit.common_devices().any(|d| *d.0 == survey.device(link))
-    });
-    let short = habit
-        .whole_for(view, host)
+    let astray = survey
+        .links_of(host)
+        .filter(|link| !link.compute && norm.common_devices().any(|d| *d.0 == survey.device(link)));
+    let short = norm
+        .cables_for(view, host)
         .saturating_sub(links.clone().count() + astray.count() + gaps.len());
     let mut devices: Vec<_> = links.clone().map(|link| survey.device(link)).collect();
     devices.extend(gaps.iter().map(|gap| gap.device.clone()));
-    let named_alike = devices.iter().all(|own| habit.common_devices().any(|other| other.0 == own));
-    let port = habit.usual_port(view, host);
+    let named_alike = devices.iter().all(|own| norm.common_devices().any(|other| other.0 == own));
+    let port = norm.usual_port(view, host);
     let known: Vec<_> = gaps.iter().filter_map(|gap| survey.switch(gap.switch?)).collect();
     let mut leaves = leaves.into_iter().filter(|leaf| !known.contains(leaf));
     for _ in 0..short {
         let leaf = leaves.next();
         let unused = |device: &&SmolStr| named_alike && !devices.contains(device);
         let device = match leaf {
-            Some(leaf) => habit.devices_on(leaf).find(unused),
-            None => habit.common_devices().map(|entry| entry.0).find(unused),
+            Some(leaf) => norm.devices_on(leaf).find(unused),
+            None => norm.common_devices().map(|entry| entry.0).find(unused),
         };
-        let device = device.or_else(|| habit.own_devices().find(unused).filter(|_| short == 1));
+        let device = device.or_else(|| norm.own_devices().find(unused).filter(|_| short == 1));
         let device = device.cloned().unwrap_or_default();
         devices.push(device.clone());
         let free = |&port: &Port| leaf.is_some_and(|leaf| is_open(view, leaf, port));
@@ -143,28 +143,28 @@ fn add_guessed_gaps(
 }
 
 /// Only a complete source, or else the node's own agent, can show that a cable is absent.
-fn is_listed(view: &View, habit: &Habit, gap: &Gap) -> bool {
+fn is_listed(view: &View, norm: &Norm, gap: &Gap) -> bool {
     let surveyed = |switch: usize| view.survey.switches[switch].surveyed;
     match gap.switch.and_then(|guid| view.survey.switch(guid)) {
         Some(switch) => surveyed(switch),
-        None => view.present(habit.group).any(surveyed),
+        None => view.present(norm.group).any(surveyed),
     }
 }
 
-fn agent_lacks(view: &View, habit: &Habit, gap: &Gap) -> bool {
+fn agent_lacks(view: &View, norm: &Norm, gap: &Gap) -> bool {
     view.own_ports(gap.host).is_some_and(|ports| {
         let mut up = ports.iter().filter(|port| !port.down);
         match gap.device.is_empty() {
             true => {
-                up.filter(|port| port.rail != Some(false)).count() < habit.whole_for(view, gap.host)
+                up.filter(|port| port.rail != Some(false)).count() < norm.cables_for(view, gap.host)
             }
             false => up.all(|port| port.device != gap.device),
         }
     })
 }
 
-/// Takes the gaps of a node that has no port for them, where no cable is at fault. Names do not
-/// tell: when an adapter is missing at boot, the next one gets its name.
+/// Takes out the gaps for which the node has no port, and reports them as lost adapters. It counts
+/// ports and ignores names, since the adapter after a lost one gets its name at boot.
 fn take_lost_adapters(
     view: &View,
     diagnosis: &mut Diagnosis,
@@ -210,14 +210,14 @@ fn describe(view: &View, gap: &Gap) -> String {
     format!("{device}{}{}", switch.unwrap_or_default(), port.unwrap_or_default())
 }
 
-/// The leaf has an adapter that gave no name, or no answer, just where this node's should be. Where
-/// the port is not known, `spare` counts the unnamed adapters of each leaf that no node has been given.
+/// Whether the leaf has an adapter that gave no name, or no answer, where this node's should be. For
+/// a gap with no known port, `unclaimed` counts each leaf's unnamed adapters that no node has been given.
 fn is_there_after_all(
     view: &View,
     diagnosis: &mut Diagnosis,
-    habit: &Habit,
+    norm: &Norm,
     gap: &Gap,
-    spare: &mut BTreeMap<usize, usize>,
+    unclaimed: &mut BTreeMap<usize, usize>,
 ) -> bool {
     let survey = view.survey;
     let Some(leaf) = gap.switch.and_then(|guid| survey.switch(guid)) else { return false };
@@ -225,13 +225,13 @@ fn is_there_after_all(
     if let Some(port) = gap.port {
         let there =
             view.unanswered.contains(&(leaf, port)) || unnamed(leaf).any(|link| link.port == port);
-        let is_known = gap.certain || !habit.is_smaller_machine(view, gap.host);
+        let is_known = gap.certain || !norm.is_smaller_machine(view, gap.host);
         diagnosis.owners.extend((there && is_known).then_some(((leaf, port), gap.host)));
         return there;
     }
     // A node with no names at all has one on every leaf.
-    let left = spare.entry(leaf).or_insert_with(|| {
-        let others = view.present(habit.group).filter(|&other| other != leaf);
+    let left = unclaimed.entry(leaf).or_insert_with(|| {
+        let others = view.present(norm.group).filter(|&other| other != leaf);
         let fewest = others.map(|other| unnamed(other).count()).min();
         unnamed(leaf).count().saturating_sub(fewest.unwrap_or(0))
     });
@@ -250,7 +250,7 @@ fn with_cables(view: &View, finding: Finding, gaps: &[Gap]) -> Finding {
 }
 
 /// Leaves that are there, and that most nodes of the group have never been seen in.
-fn report_uncabled_rails(view: &View, diagnosis: &mut Diagnosis, habit: &Habit, gaps: &[Gap]) {
+fn report_uncabled_rails(view: &View, diagnosis: &mut Diagnosis, norm: &Norm, gaps: &[Gap]) {
     let rails = tally(gaps.iter().filter_map(|gap| Some((&gap.device, gap.switch?))));
     let rails = rails.iter().map(|&((device, leaf), _)| {
         format!("{} to {}", if device.is_empty() { "one" } else { device }, view.label_of(leaf))
@@ -259,9 +259,9 @@ fn report_uncabled_rails(view: &View, diagnosis: &mut Diagnosis, habit: &Habit, 
     let message = format!(
         "{} of group {} lack {}, where their peers have {} each: {}",
         hosts(view.names(nodes)),
-        view.group_name(habit.group),
+        view.group_name(norm.group),
         counted(gaps.len(), "cable"),
-        habit.whole,
+        norm.cables,
         list(rails)
     );
     let remedy = "Cable these rails. If they are cabled, look at the leaves' ports with \
@@ -282,19 +282,19 @@ fn report_dead_leaf(view: &View, diagnosis: &mut Diagnosis, guid: Guid, lost: &[
     diagnosis.missing_switches.insert(guid);
 }
 
-fn report_gaps(view: &View, diagnosis: &mut Diagnosis, habit: &Habit, host: usize, gaps: &[Gap]) {
+fn report_gaps(view: &View, diagnosis: &mut Diagnosis, norm: &Norm, host: usize, gaps: &[Gap]) {
     let survey = view.survey;
     let live = survey.compute_links(host).count();
     let certain = gaps.iter().all(|gap| gap.certain);
     let peers = gaps.iter().filter_map(|gap| survey.switch(gap.switch?));
-    let why = match peers.map(|leaf| count_of(&habit.attendance, &leaf)).min() {
+    let why = match peers.map(|leaf| count_of(&norm.nodes_on, &leaf)).min() {
         _ if certain => format!("{} there before", agree(gaps.len(), "it was", "they were")),
         Some(peers) => format!(
             "{} of its group {} there",
             counted(peers, "other node"),
             agree(peers, "is", "are")
         ),
-        None => format!("the other nodes of its group have {}", habit.whole_for(view, host)),
+        None => format!("the other nodes of its group have {}", norm.cables_for(view, host)),
     };
     let message = format!(
         "{} has {live} of its {} cables and lacks {}: {why}",
@@ -304,7 +304,7 @@ fn report_gaps(view: &View, diagnosis: &mut Diagnosis, habit: &Habit, host: usiz
     );
     let severity = match live {
         0 => Severity::Critical,
-        _ if gaps.iter().all(|gap| !gap.certain) && habit.is_smaller_machine(view, host) => {
+        _ if gaps.iter().all(|gap| !gap.certain) && norm.is_smaller_machine(view, host) => {
             Severity::Info
         }
         _ => Severity::Warning,

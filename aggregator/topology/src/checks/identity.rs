@@ -1,6 +1,7 @@
 //! GUIDs and names that do not identify one machine.
 
 use foldhash::HashMap;
+use topofleet_common::SmolStr;
 
 use super::{diagnosis::Diagnosis, view::View};
 use crate::{
@@ -30,7 +31,7 @@ fn contested_guids(view: &View, diagnosis: &mut Diagnosis) {
         let message =
             format!("the agents of {} all report port GUID {guids}; {outcome}", hosts(claimants));
         let remedy = "Look for two agents on one machine, or a GUID that was cloned or set twice. Run \
-                          `topofleet forget` for a node that is gone.";
+             `topofleet forget` for a node that is gone.";
         diagnosis.found.push(
             Finding::new(Kind::GuidConflict, Severity::Critical, message, remedy)
                 .with_nodes(claimants.clone()),
@@ -56,7 +57,7 @@ fn repeated_guids(view: &View, diagnosis: &mut Diagnosis) {
         let message =
             format!("port GUID {guid} is on {}: {}", counted(links.len(), "cable"), list(sockets));
         let remedy = "Give one of the adapters its own GUID again; the subnet manager routes to only \
-                 one of them.";
+             one of them.";
         let finding = Finding::new(Kind::GuidConflict, Severity::Critical, message, remedy)
             .with_nodes(view.names(links.iter().filter_map(|link| link.host)))
             .with_switches(view.labels(links.iter().map(|link| link.switch)))
@@ -91,9 +92,7 @@ fn repeated_names(view: &View, diagnosis: &mut Diagnosis) {
         let devices = grouped(described.map(|link| (survey.device(link), link)));
         let groups =
             |links: &[&Link]| tally(links.iter().map(|link| view.homes[link.switch])).len();
-        let twice = |(device, links): &(_, Vec<&Link>)| match str::is_empty(
-            topofleet_common::SmolStr::as_str(device),
-        ) {
+        let twice = |(device, links): &(SmolStr, Vec<&Link>)| match device.is_empty() {
             true => groups(links) > 1 && links.len() >= 2 * whole,
             false => tally(links.iter().map(|link| link.guid)).len() > 1,
         };
@@ -104,7 +103,7 @@ fn repeated_names(view: &View, diagnosis: &mut Diagnosis) {
             view.name(host)
         );
         let remedy = "Correct the host name or the adapter description of the wrong one, or run \
-                 topofleet-agent on the right one.";
+             topofleet-agent on the right one.";
         let finding = Finding::new(Kind::DuplicateName, Severity::Warning, message, remedy)
             .with_nodes(view.names([host]))
             .with_switches(view.labels(links.iter().map(|link| link.switch)));

@@ -9,7 +9,7 @@ use crate::{collections::commonest, infer::plan::Working, model::ledger::GroupId
 /// What most nodes of a leaf group are.
 #[derive(Clone)]
 pub struct Machines {
-    /// The same for groups that nothing tells apart.
+    /// Groups whose machines seem alike have the same number.
     pub kind: usize,
     /// They are in NVLink domains.
     pub trays: bool,

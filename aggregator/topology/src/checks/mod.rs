@@ -5,20 +5,23 @@ mod absence;
 mod clouds;
 mod clues;
 mod diagnosis;
+mod domains;
 mod gaps;
-mod habit;
-mod hardware;
+mod gpus;
 mod identity;
 mod machines;
+mod norm;
 mod nvlink;
 mod placement;
 mod plan;
+mod ports;
 mod racks;
 mod rail_order;
 mod rails;
 mod remedies;
 mod replug;
 mod signoff;
+mod sources;
 mod speeds;
 mod switches;
 mod tiers;
@@ -33,7 +36,7 @@ use view::View;
 
 use crate::{infer::TopologyPlan, model::Finding};
 
-/// In order: a missing switch or a shared name explains what later checks would report.
+/// The order matters: a missing switch or a shared name explains what later checks would report.
 const CHECKS: &[fn(&View, &mut Diagnosis)] = &[
     switches::check,
     identity::check,
@@ -44,7 +47,10 @@ const CHECKS: &[fn(&View, &mut Diagnosis)] = &[
     uplinks::check,
     speeds::check,
     nvlink::check,
-    hardware::check,
+    ports::check,
+    gpus::check,
+    domains::check,
+    sources::check,
     placement::check,
     clouds::check,
     plan::check,

@@ -21,14 +21,14 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
             list(assumed)
         );
         let remedy = "Add a source that sees the switches above the leaves, so that pods can be told \
-                 apart.";
+             apart.";
         diagnosis.found.push(Finding::new(Kind::AssumedRoot, Severity::Info, message, remedy));
     }
     if misaligned(layout, records, places) {
         let message = "the blocks have outgrown their order: Slurm's larger blocks no longer follow \
-                 the pods";
+             the pods";
         let remedy = "Run `topofleet repack` at a quiet time. It reorders the blocks and keeps their \
-                 names.";
+             names.";
         diagnosis.found.push(Finding::new(Kind::BlocksMisaligned, Severity::Info, message, remedy));
     }
 }
@@ -57,8 +57,8 @@ fn unplaced_nodes(view: &View, diagnosis: &mut Diagnosis) {
             agree(nodes.len(), "is", "are")
         );
         let remedy = "Start topofleet-agent on the node and check its cables, or add it to \
-                 `pin` or `off-fabric` in [topology]. Meanwhile it gets no labels, and Slurm takes `unplaced` for a real \
-                 leaf: give it a higher Weight there, or a partition of its own.";
+             `pin` or `off-fabric` in [topology]. Meanwhile it gets no labels, and Slurm takes `unplaced` for a real \
+             leaf: give it a higher Weight there, or a partition of its own.";
         let severity = if warn { Severity::Warning } else { Severity::Info };
         diagnosis
             .found
@@ -89,7 +89,7 @@ fn hold(view: &View, diagnosis: &mut Diagnosis) {
     let remedy = match view.plan.hold {
         Some(Hold::FirstPublication { located: 0, .. }) => {
             "Start the agents or add a source, and check that the scheduler's names for the \
-                 nodes match the hosts'."
+             nodes match the hosts'."
         }
         _ => "Check that the evidence is right, then run `topofleet approve`.",
     };
@@ -112,7 +112,7 @@ fn unsure_of_compute(view: &View, diagnosis: &mut Diagnosis) {
         list(cables)
     );
     let remedy = "Name the GPUs' ports in the setting `topology.compute.devices`, or their switches in \
-             `topology.compute.switches`.";
+         `topology.compute.switches`.";
     diagnosis.found.push(Finding::new(
         Kind::ComputeFabricUnsure,
         Severity::Warning,

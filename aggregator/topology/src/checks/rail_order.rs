@@ -4,7 +4,7 @@ use topofleet_common::{SmolStr, natural_order};
 
 use super::{
     clues::{Clue, is_of_family, spacing},
-    habit::Habit,
+    norm::Norm,
     view::View,
 };
 use crate::collections::{commonest, grouped, tally};
@@ -14,7 +14,7 @@ const NEIGHBOURS: usize = 12;
 
 /// A leaf group with one leaf for each rail.
 struct Rack {
-    habit: usize,
+    norm: usize,
     /// In natural order.
     devices: Vec<SmolStr>,
     /// For each clue that tells its leaves apart, the leaves in that order.
@@ -39,20 +39,20 @@ fn around<T>(all: &[T], at: usize) -> &[T] {
     &all[at.saturating_sub(NEIGHBOURS)..all.len().min(at + NEIGHBOURS + 1)]
 }
 
-pub fn settle(view: &View, habits: &mut [Habit]) {
-    let lost = Vec::from_iter((0..habits.len()).map(|at| lost_leaves(view, habits, at)));
-    for (habit, lost) in habits.iter_mut().zip(lost) {
+pub fn settle(view: &View, norms: &mut [Norm]) {
+    let lost = Vec::from_iter((0..norms.len()).map(|at| lost_leaves(view, norms, at)));
+    for (norm, lost) in norms.iter_mut().zip(lost) {
         for (device, own) in lost {
-            let foreign = habit.leaf_of(&device);
-            habit.expected.retain(|it| Some(it.0) != foreign);
-            habit.assign(view, &device, own);
+            let foreign = norm.leaf_of(&device);
+            norm.expected.retain(|it| Some(it.0) != foreign);
+            norm.assign(view, &device, own);
         }
     }
-    let racks = Vec::from_iter((0..habits.len()).filter_map(|at| rack(view, habits, at)));
-    let mut confirmed = vec![false; habits.len()];
+    let racks = Vec::from_iter((0..norms.len()).filter_map(|at| rack(view, norms, at)));
+    let mut confirmed = vec![false; norms.len()];
     for (at, rack) in racks.iter().enumerate() {
         let near = around(&racks, at);
-        let all = Clue::ALL.iter().filter_map(|&clue| propose(view, habits, rack, near, clue));
+        let all = Clue::ALL.iter().filter_map(|&clue| propose(view, norms, rack, near, clue));
         let all: Vec<_> = all.collect();
         let Some(first) = all.first().filter(|it| all.iter().all(|p| p.leaves == it.leaves)) else {
             continue;
@@ -60,36 +60,36 @@ pub fn settle(view: &View, habits: &mut [Habit]) {
         // With no node to go by, one clue may be a rack that is merely labelled otherwise.
         let strong = all.len() > 1 || first.clue == Clue::Plane;
         if first.followers > 0 || (strong && all.iter().all(|it| it.peers > 1)) {
-            confirmed[rack.habit] = true;
+            confirmed[rack.norm] = true;
             for (device, leaf) in &first.leaves {
-                habits[rack.habit].assign(view, device, *leaf);
+                norms[rack.norm].assign(view, device, *leaf);
             }
         }
     }
     // Where ports are plugged in no particular order, the fabric has no rails to swap.
-    let doubtful = habits.iter().zip(&confirmed).filter(|it| !it.1);
-    let strays: usize = doubtful.map(|(habit, _)| off_rail(view, habit)).sum();
-    let unordered = strays > 2 && strays * 3 >= habits.iter().map(|it| it.cabled.len()).sum();
-    for (habit, confirmed) in habits.iter_mut().zip(confirmed) {
+    let doubtful = norms.iter().zip(&confirmed).filter(|it| !it.1);
+    let strays: usize = doubtful.map(|(norm, _)| off_rail(view, norm)).sum();
+    let unordered = strays > 2 && strays * 3 >= norms.iter().map(|it| it.cabled.len()).sum();
+    for (norm, confirmed) in norms.iter_mut().zip(confirmed) {
         if unordered && !confirmed {
-            habit.rails.values_mut().for_each(|rail| rail.leaf = None);
+            norm.rails.values_mut().for_each(|rail| rail.leaf = None);
         }
     }
 }
 
 /// Where half or more of a rail's cables are crossed with another rack's, the tree gives the rack no
 /// leaf for it, or the other's. Gives each such device with its own leaf.
-fn lost_leaves(view: &View, habits: &[Habit], at: usize) -> Vec<(SmolStr, usize)> {
-    let (survey, habit) = (view.survey, &habits[at]);
-    let links = habit.cabled.iter().flat_map(|&host| survey.compute_links(host));
-    let away = links.filter(|link| !habit.expects(link.switch));
+fn lost_leaves(view: &View, norms: &[Norm], at: usize) -> Vec<(SmolStr, usize)> {
+    let (survey, norm) = (view.survey, &norms[at]);
+    let links = norm.cabled.iter().flat_map(|&host| survey.compute_links(host));
+    let away = links.filter(|link| !norm.expects(link.switch));
     let away = grouped(away.map(|link| (survey.device(link), link.switch)));
-    let peers = around(habits, at).iter().filter(|peer| peer.group != habit.group);
-    let lost = habit.common_devices().filter_map(|(device, route)| {
-        let others = other_rails(habit, device);
+    let peers = around(norms, at).iter().filter(|peer| peer.group != norm.group);
+    let lost = norm.common_devices().filter_map(|(device, route)| {
+        let others = other_rails(norm, device);
         let strays = tally(away.get(device).into_iter().flatten().copied());
         let strays = Vec::from_iter(strays.into_iter().map(|it| it.0));
-        let traded = traded_leaf(view, habit, device, peers.clone());
+        let traded = traded_leaf(view, norm, device, peers.clone());
         if strays.is_empty() && traded.is_none() {
             return None;
         }
@@ -121,22 +121,22 @@ fn lost_leaves(view: &View, habits: &[Habit], at: usize) -> Vec<(SmolStr, usize)
     lost.collect()
 }
 
-fn other_rails<'a>(habit: &'a Habit, device: &SmolStr) -> Vec<(&'a SmolStr, usize)> {
-    let others = habit.own_devices().filter(|&other| other != device);
-    others.filter_map(|other| Some((other, habit.leaf_of(other)?))).collect()
+fn other_rails<'a>(norm: &'a Norm, device: &SmolStr) -> Vec<(&'a SmolStr, usize)> {
+    let others = norm.own_devices().filter(|&other| other != device);
+    others.filter_map(|other| Some((other, norm.leaf_of(other)?))).collect()
 }
 
 /// Another rack's leaf for a device, if that is named like this rack's other leaves, and this rack's
 /// like the other's.
 fn traded_leaf<'a>(
     view: &View,
-    own: &Habit,
+    own: &Norm,
     device: &SmolStr,
-    mut peers: impl Iterator<Item = &'a Habit>,
+    mut peers: impl Iterator<Item = &'a Norm>,
 ) -> Option<usize> {
     let name = |leaf| Clue::Name.mark(view, leaf);
-    let fits = |leaf, habit: &Habit| {
-        let others = other_rails(habit, device).into_iter().filter_map(|rail| name(rail.1));
+    let fits = |leaf, norm: &Norm| {
+        let others = other_rails(norm, device).into_iter().filter_map(|rail| name(rail.1));
         is_of_family(&name(leaf)?, &Vec::from_iter(others))
     };
     let ours = own.leaf_of(device).filter(|&leaf| fits(leaf, own) == Some(false))?;
@@ -147,26 +147,26 @@ fn traded_leaf<'a>(
 }
 
 /// The nodes with a cable in another rail's leaf of their own group.
-fn off_rail(view: &View, habit: &Habit) -> usize {
+fn off_rail(view: &View, norm: &Norm) -> usize {
     let is_off = |&&host: &&usize| {
         view.survey.compute_links(host).any(|link| {
-            habit.expects(link.switch)
-                && habit.rail(view.survey, link).is_some_and(|rail| rail.1 != link.switch)
+            norm.expects(link.switch)
+                && norm.rail(view.survey, link).is_some_and(|rail| rail.1 != link.switch)
         })
     };
-    habit.cabled.iter().filter(is_off).count()
+    norm.cabled.iter().filter(is_off).count()
 }
 
-fn rack(view: &View, habits: &[Habit], at: usize) -> Option<Rack> {
-    let habit = &habits[at];
-    let mut devices = Vec::from_iter(habit.own_devices().cloned());
+fn rack(view: &View, norms: &[Norm], at: usize) -> Option<Rack> {
+    let norm = &norms[at];
+    let mut devices = Vec::from_iter(norm.own_devices().cloned());
     devices.sort_by(|a, b| natural_order(a, b));
-    if devices.len() < 2 || devices.len() != habit.expected.len() {
+    if devices.len() < 2 || devices.len() != norm.expected.len() {
         return None;
     }
     let mut spacings = <[Vec<Vec<i64>>; 3]>::default();
     let leaves = Clue::ALL.map(|clue| {
-        let marked = habit.expected.iter().map(|&(leaf, _)| Some((clue.mark(view, leaf)?, leaf)));
+        let marked = norm.expected.iter().map(|&(leaf, _)| Some((clue.mark(view, leaf)?, leaf)));
         let mut marked = marked.collect::<Option<Vec<_>>>()?;
         marked.sort();
         spacings[clue as usize].extend(marked.windows(2).map(|it| spacing(&it[0].0, &it[1].0)));
@@ -174,23 +174,17 @@ fn rack(view: &View, habits: &[Habit], at: usize) -> Option<Rack> {
         distinct.then(|| Vec::from_iter(marked.into_iter().map(|it| it.1)))
     });
     let orders = leaves.each_ref().map(|leaves| {
-        leaves.as_ref()?.iter().map(|&leaf| habit.devices_on(leaf).next().cloned()).collect()
+        leaves.as_ref()?.iter().map(|&leaf| norm.devices_on(leaf).next().cloned()).collect()
     });
-    Some(Rack { habit: at, devices, leaves, orders, spacings })
+    Some(Rack { norm: at, devices, leaves, orders, spacings })
 }
 
 /// `None` unless so much agrees with the clue that chance would do it once in 24 times at most.
-fn propose(
-    view: &View,
-    habits: &[Habit],
-    own: &Rack,
-    near: &[Rack],
-    clue: Clue,
-) -> Option<Proposal> {
-    let habit = &habits[own.habit];
+fn propose(view: &View, norms: &[Norm], own: &Rack, near: &[Rack], clue: Clue) -> Option<Proposal> {
+    let norm = &norms[own.norm];
     let leaves = own.leaves[clue as usize].as_ref()?;
-    let pod = |rack: &Rack| view.group(habits[rack.habit].group).parent;
-    let peers = near.iter().filter(|peer| peer.habit != own.habit);
+    let pod = |rack: &Rack| view.group(norms[rack.norm].group).parent;
+    let peers = near.iter().filter(|peer| peer.norm != own.norm);
     let peers = peers.filter(|peer| clue != Clue::Plane || pod(peer) == pod(own));
     let orders = peers.filter_map(|peer| {
         let order = peer.orders[clue as usize].as_ref()?.iter();
@@ -209,9 +203,9 @@ fn propose(
             leaves.iter().all(|(own, leaf)| *own != device || *leaf == link.switch)
         })
     };
-    let followers = habit.cabled.iter().filter(follows).count();
+    let followers = norm.cabled.iter().filter(follows).count();
     let counted = peers + usize::from(*order == natural && clue != Clue::Plane);
-    let backed = counted + usize::from(followers > 1 && followers * 4 >= habit.cabled.len());
+    let backed = counted + usize::from(followers > 1 && followers * 4 >= norm.cabled.len());
     let trusted = match order.len() {
         2 => peers * 10 >= orders.len() * 9 && counted > 4,
         rails => {

@@ -7,6 +7,8 @@ use crate::{
     wording::list,
 };
 
+pub const AGENT: &str = "Run `topofleet-agent check` on the node.";
+
 pub const DEAD_CABLE: &str = "Reseat both ends of the cable, and look at the port with `ibstat` \
      on the node; then replace the cable or its transceiver. The node keeps its place meanwhile.";
 
@@ -21,9 +23,6 @@ pub const ADAPTER: &str = "Look for the adapter with `lspci` and in the kernel l
 
 pub const NVLINK: &str = "Read the Fabric section of `nvidia-smi -q` and the kernel log on the node, and the fabric \
      manager's log on the NVLink switch. Drain the node until it is mended.";
-
-pub const UNNAMED: &str = "Run topofleet-agent on the node, which finds its ports by GUID; or \
-     run rdma-ndd there; or list the GUIDs in a --node-name-map.";
 
 pub const UPLINK: &str = "Find the down ports with `iblinkinfo`; reseat both ends of each cable, then replace it or \
      its transceiver.";

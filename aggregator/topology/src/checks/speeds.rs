@@ -12,17 +12,20 @@ use crate::{
     wording::{counted, hosts, list},
 };
 
-/// A rate that is known, ordered by bandwidth.
-type Known = (u32, Rate);
+/// A rate whose width and speed are both known. The faster is the greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Bandwidth {
+    megabits: u32,
+    rate: Rate,
+}
 
-fn known(rate: Rate) -> Option<Known> {
-    Some((rate.megabits()?, rate))
+fn bandwidth(rate: Rate) -> Option<Bandwidth> {
+    Some(Bandwidth { megabits: rate.megabits()?, rate })
 }
 
 /// What a source that sees one chip of an XDR switch shows of a whole cable.
 const ONE_PLANE: Rate = Rate { lanes: 1, speed: Speed::Xdr };
 
-/// Each slow cable comes with the rate of its peers.
 pub fn check(view: &View, diagnosis: &mut Diagnosis) {
     let survey = view.survey;
     let is_whole = |switch: &usize| !diagnosis.short_of_chips.contains(switch);
@@ -51,27 +54,33 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
 struct RailRates {
     racks: BTreeMap<(usize, SmolStr), Vec<Rack>>,
     /// A link that runs at this needs no comparing.
-    fastest: Option<Known>,
+    fastest: Option<Bandwidth>,
 }
 
-type Rack = (GroupId, usize, Known);
+struct Rack {
+    group: GroupId,
+    nodes: usize,
+    usual: Bandwidth,
+}
 
 impl RailRates {
     fn new(view: &View) -> Self {
         let survey = view.survey;
         let each = view.members.iter().flat_map(|(&group, members)| {
             let links = members.iter().flat_map(|&host| survey.compute_links(host));
-            let rates = grouped(links.filter_map(|it| Some((survey.device(it), known(it.rate)?))));
+            let rates =
+                grouped(links.filter_map(|it| Some((survey.device(it), bandwidth(it.rate)?))));
             rates.into_iter().filter_map(move |(device, rates)| {
-                Some(((view.machines[&group].kind, device), (group, members.len(), usual(rates)?)))
+                let rack = Rack { group, nodes: members.len(), usual: usual(rates)? };
+                Some(((view.machines[&group].kind, device), rack))
             })
         });
-        let fastest = survey.links.iter().filter_map(|link| known(link.rate)).max();
+        let fastest = survey.links.iter().filter_map(|link| bandwidth(link.rate)).max();
         Self { racks: grouped(each), fastest }
     }
 
     /// What a link should run at, by the same rail of other racks, or else by its node's other rails.
-    fn expected(&self, view: &View, host: usize, link: &Link) -> Option<Known> {
+    fn expected(&self, view: &View, host: usize, link: &Link) -> Option<Bandwidth> {
         let survey = view.survey;
         // In another rack's leaf, it can only be as fast as that is.
         let group =
@@ -80,51 +89,56 @@ impl RailRates {
         let racks = self.racks.get(&(machines.kind, survey.device(link)))?;
         // A sample is enough, and keeps a large hall of two generations linear.
         let racks = &racks[..racks.len().min(64)];
-        let others = racks.iter().filter(|rack| rack.0 != group);
+        let others = racks.iter().filter(|rack| rack.group != group);
         let adapter = |link: &Link| survey.endpoint(link).map(|endpoint| endpoint.device_id);
         let own = survey.compute_links(host).filter(|own| adapter(own) == adapter(link));
-        let own: Vec<_> = own.filter_map(|own| known(own.rate)).collect();
-        let Some(rate) = usual(others.clone().map(|rack| rack.2)) else {
+        let own: Vec<_> = own.filter_map(|own| bandwidth(own.rate)).collect();
+        let Some(rate) = usual(others.clone().map(|rack| rack.usual)) else {
             // A slower port beside four or eight rails is for storage.
             let (rate, rails) = commonest(&own)?;
             let all = survey.compute_links(host).count();
             return (all.is_power_of_two() && rails * 2 > all).then_some(*rate);
         };
         // A whole rack can be older, or have split cables so that more nodes share a leaf.
-        let fast = others.filter(|rack| rack.2 == rate);
+        let fast = others.filter(|rack| rack.usual == rate);
         let is_like_the_rest = || {
             fast.clone().count() * 3 >= racks.len() * 2
-                && fast.clone().any(|rack| rack.1 >= view.members[&group].len())
+                && fast.clone().any(|rack| rack.nodes >= view.members[&group].len())
                 && (machines.trays || own.len() > 1)
-                && (link.rate.speed == rate.1.speed
+                && (link.rate.speed == rate.rate.speed
                     || (machines.adapter.is_some()
-                        && survey.trunks_of(link.switch).any(|end| known(end.2) >= Some(rate))))
+                        && survey.trunks_of(link.switch).any(|end| bandwidth(end.2) >= Some(rate))))
         };
         let is_usual = fast.clone().count() * 2 >= racks.len();
         ((is_usual && own.iter().any(|own| *own >= rate)) || is_like_the_rest()).then_some(rate)
     }
 }
 
+/// Each slow cable comes with the rate of its peers.
 fn slow_links<'a>(view: &View<'a>, rails: &RailRates, switch: usize) -> Vec<(&'a Link, Rate)> {
     let survey = view.survey;
     let links =
         survey.links_on(switch).filter(|link| link.compute && link.rate.megabits().is_some());
-    let top = links.clone().filter_map(|link| known(link.rate)).max();
+    let top = links.clone().filter_map(|link| bandwidth(link.rate)).max();
     let listed = |link: &Link| survey.endpoint(link).map(|endpoint| endpoint.rate);
     let by_plane = links.clone().filter_map(listed).all(|rate| rate == ONE_PLANE);
-    let slow = links.clone().filter(|link| known(link.rate) < rails.fastest).filter_map(|link| {
-        let host = link.host?;
-        if (by_plane && survey.live_agent(host).is_none())
-            || view.lacks_a_plane(host, &survey.device(link))
-        {
-            return None;
-        }
-        let local =
-            (known(link.rate) < top).then(|| on_its_switch(view, host, link, links.clone()));
-        let is_faster = |rate: &Known| link.rate.megabits() < Some(rate.0);
-        let expected = local.flatten().filter(is_faster);
-        Some((link, expected.or_else(|| rails.expected(view, host, link).filter(is_faster))?.1))
-    });
+    let slow =
+        links.clone().filter(|link| bandwidth(link.rate) < rails.fastest).filter_map(|link| {
+            let host = link.host?;
+            if (by_plane && survey.live_agent(host).is_none())
+                || view.lacks_a_plane(host, &survey.device(link))
+            {
+                return None;
+            }
+            let local = (bandwidth(link.rate) < top)
+                .then(|| on_its_switch(view, host, link, links.clone()));
+            let is_faster = |rate: &Bandwidth| link.rate.megabits() < Some(rate.megabits);
+            let expected = local.flatten().filter(is_faster);
+            Some((
+                link,
+                expected.or_else(|| rails.expected(view, host, link).filter(is_faster))?.rate,
+            ))
+        });
     slow.collect()
 }
 
@@ -134,7 +148,7 @@ fn on_its_switch<'a>(
     host: usize,
     link: &Link,
     links: impl Iterator<Item = &'a Link> + Clone,
-) -> Option<Known> {
+) -> Option<Bandwidth> {
     let survey = view.survey;
     let adapter = |link: &Link| survey.endpoint(link).map_or(0, |endpoint| endpoint.device_id);
     // A storage port can be slower than the compute ports beside it on every node.
@@ -143,26 +157,26 @@ fn on_its_switch<'a>(
     if peers.len() < 2 {
         peers = links.collect();
     }
-    let (megabits, rate) = usual(peers.iter().filter_map(|peer| known(peer.rate)))?;
+    let Bandwidth { megabits, rate } = usual(peers.iter().filter_map(|peer| bandwidth(peer.rate)))?;
     let fast = peers.iter().filter(|peer| peer.rate == rate);
     let (build, _) =
         commonest(fast.filter_map(|peer| Some((view.model(peer.host?), adapter(peer)))))?;
     // An older or smaller machine is slower by design.
     let capable = build == (view.model(host), adapter(link))
         || survey.compute_links(host).any(|own| own.rate.megabits() >= Some(megabits));
-    capable.then_some((megabits, rate))
+    capable.then_some(Bandwidth { megabits, rate })
 }
 
 /// A trunk is slow if it is slower than most at both its ends, so an older switch is not. It is also
 /// slow if it has fewer lanes than the uplinks beside it, unless its switch has more uplinks for that.
 fn slow_trunks<'a>(view: &View<'a>) -> Vec<(&'a Trunk, Rate)> {
     let (survey, tiers) = (view.survey, &view.tiers);
-    let rates = |switch| survey.trunks_of(switch).filter_map(|end| known(end.2));
+    let rates = |switch| survey.trunks_of(switch).filter_map(|end| bandwidth(end.2));
     let at_switch = Vec::from_iter((0..survey.switches.len()).map(|switch| usual(rates(switch))));
     let in_family = tiers.families.iter().map(|family| {
         let rates = family.lowers.iter().filter_map(|&lower| {
             let up = survey.trunks_of(lower).filter(|end| tiers.leads_up(lower, end.1));
-            usual(up.filter_map(|end| known(end.2)))
+            usual(up.filter_map(|end| bandwidth(end.2)))
         });
         usual(rates).zip(usual(family.lowers.iter().map(|&lower| tiers.total(lower))))
     });
@@ -171,12 +185,13 @@ fn slow_trunks<'a>(view: &View<'a>) -> Vec<(&'a Trunk, Rate)> {
     let slow = compute.filter_map(|trunk| {
         let ([a, b], own) = (trunk.switches, trunk.rate.megabits()?);
         let wider = [(a, b), (b, a)].into_iter().find_map(|(lower, upper)| {
-            let (rate, total) = in_family[tiers.hangs[lower]?]?;
-            let alike = rate.1.speed == trunk.rate.speed && tiers.leads_up(lower, upper);
-            (alike && rate.0 > own && tiers.total(lower) <= total).then_some(rate)
+            let (rate, total) = in_family[tiers.as_lower[lower]?]?;
+            let alike = rate.rate.speed == trunk.rate.speed && tiers.leads_up(lower, upper);
+            (alike && rate.megabits > own && tiers.total(lower) <= total).then_some(rate)
         });
-        let expected = at_switch[a].min(at_switch[b]).filter(|rate| rate.0 > own).or(wider)?;
-        Some((trunk, expected.1))
+        let expected =
+            at_switch[a].min(at_switch[b]).filter(|rate| rate.megabits > own).or(wider)?;
+        Some((trunk, expected.rate))
     });
     slow.collect()
 }

@@ -21,19 +21,19 @@ const HOSTS_OF_A_LEAF: usize = 3;
 pub struct Family {
     /// `None` for switches outside the tree.
     pub group: Option<GroupId>,
-    /// Of the upper switches.
+    /// The tier of the upper switches.
     pub tier: usize,
     pub uppers: Vec<usize>,
     pub lowers: Vec<usize>,
 }
 
-/// Every list but the first is by switch.
+/// Every list but `families` has an entry for each switch.
 pub struct Tiers {
     pub families: Vec<Family>,
     /// The family in which it is an upper switch.
-    pub heads: Vec<Option<usize>>,
+    pub as_upper: Vec<Option<usize>>,
     /// The family in which it is a lower one.
-    pub hangs: Vec<Option<usize>>,
+    pub as_lower: Vec<Option<usize>>,
     /// Its cables to each upper switch of that family.
     pub uplinks: Vec<Vec<(usize, usize)>>,
     /// Switches that share most of their upper ones are a plane, which is known by one of them.
@@ -45,8 +45,8 @@ impl Tiers {
         let count = survey.switches.len();
         let mut tiers = Self {
             families: Vec::new(),
-            heads: vec![None; count],
-            hangs: vec![None; count],
+            as_upper: vec![None; count],
+            as_lower: vec![None; count],
             uplinks: vec![Vec::new(); count],
             plane: vec![None; count],
         };
@@ -75,33 +75,34 @@ impl Tiers {
     }
 
     pub fn tier(&self, switch: usize) -> Option<usize> {
-        self.heads[switch].map(|family| self.families[family].tier)
+        self.as_upper[switch].map(|family| self.families[family].tier)
     }
 
+    /// How many uplinks a switch has.
     pub fn total(&self, switch: usize) -> usize {
         self.uplinks[switch].iter().map(|uplink| uplink.1).sum()
     }
 
     /// Whether a cable between these two is an uplink of the first.
     pub fn leads_up(&self, switch: usize, far: usize) -> bool {
-        self.hangs[switch].is_some() && self.hangs[switch] == self.heads[far]
+        self.as_lower[switch].is_some() && self.as_lower[switch] == self.as_upper[far]
     }
 
     fn add_family(&mut self, group: Option<GroupId>, tier: usize, uppers: Vec<usize>) -> usize {
         let at = self.families.len();
-        uppers.iter().for_each(|&switch| self.heads[switch] = Some(at));
+        uppers.iter().for_each(|&switch| self.as_upper[switch] = Some(at));
         self.families.push(Family { group, tier, uppers, lowers: Vec::new() });
         at
     }
 
     fn cables_into(&self, survey: &Survey, family: usize, switch: usize) -> Vec<(usize, usize)> {
         let far = survey.neighbours[switch].iter().copied();
-        tally(far.filter(|&far| self.heads[far] == Some(family)))
+        tally(far.filter(|&far| self.as_upper[far] == Some(family)))
     }
 
     fn hang(&mut self, survey: &Survey, family: usize, lowers: Vec<usize>) {
         for &switch in &lowers {
-            self.hangs[switch] = Some(family);
+            self.as_lower[switch] = Some(family);
             self.uplinks[switch] = self.cables_into(survey, family, switch);
         }
         self.families[family].lowers.extend(lowers);
@@ -110,14 +111,14 @@ impl Tiers {
     /// Puts the switches outside the tree that are next to a family below it, or above.
     fn add_neighbours(&mut self, survey: &Survey, at: usize) {
         let Family { tier, ref uppers, .. } = self.families[at];
-        let is_top = uppers.iter().all(|&switch| self.hangs[switch].is_none());
+        let is_top = uppers.iter().all(|&switch| self.as_lower[switch].is_none());
         if tier == 0 && !is_top {
             return;
         }
         let far = uppers.iter().flat_map(|&switch| &survey.neighbours[switch]).copied();
-        let loose = tally(far.filter(|&far| self.heads[far].is_none())).into_iter();
+        let loose = tally(far.filter(|&far| self.as_upper[far].is_none())).into_iter();
         let loose = loose.map(|entry| entry.0).filter(|&switch| {
-            let families = survey.neighbours[switch].iter().filter_map(|&far| self.heads[far]);
+            let families = survey.neighbours[switch].iter().filter_map(|&far| self.as_upper[far]);
             commonest(families).is_some_and(|(family, _)| family == at)
         });
         let (mut below, above): (Vec<_>, Vec<_>) =
@@ -140,7 +141,7 @@ impl Tiers {
         let own = self.cables_into(survey, family, switch);
         let total: usize = own.iter().map(|cables| cables.1).sum();
         let ports = |switch| {
-            let up = survey.trunks_of(switch).filter(|end| self.heads[end.1] == Some(family));
+            let up = survey.trunks_of(switch).filter(|end| self.as_upper[end.1] == Some(family));
             up.map(|end| end.0).collect::<Vec<_>>()
         };
         let own_ports = ports(switch);
@@ -152,7 +153,7 @@ impl Tiers {
             || self.families[family].lowers.iter().any(is_like)
     }
 
-    /// The commonest sets of uplinks found the planes, so that no faulty switch does.
+    /// The commonest sets of uplinks start the planes, so that a faulty switch starts none.
     fn find_planes(&mut self, family: usize) {
         let lowers = self.families[family].lowers.iter().map(|&at| (&self.uplinks[at], at));
         let mut alike = Vec::from_iter(grouped(lowers.filter(|it| !it.0.is_empty())).into_values());

@@ -1,11 +1,14 @@
 //! Adapters that name no known host.
 
-use super::{diagnosis::Diagnosis, remedies, view::View};
+use super::{diagnosis::Diagnosis, view::View};
 use crate::{
     collections::grouped,
     model::{Finding, Kind, Severity},
     wording::{agree, counted, hosts, list},
 };
+
+const REMEDY: &str = "Run topofleet-agent on the node, which finds its ports by GUID; or \
+     run rdma-ndd there; or list the GUIDs in a --node-name-map.";
 
 pub fn check(view: &View, diagnosis: &mut Diagnosis) {
     let survey = view.survey;
@@ -43,7 +46,7 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
             );
         }
         diagnosis.found.push(
-            Finding::new(Kind::UnnamedHca, Severity::Info, message, remedies::UNNAMED)
+            Finding::new(Kind::UnnamedHca, Severity::Info, message, REMEDY)
                 .with_switches(on_switch.into_keys()),
         );
     }

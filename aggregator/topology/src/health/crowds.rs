@@ -42,8 +42,8 @@ impl Sample {
         Timestamp(self.at.0.saturating_sub((Timestamp(0) + self.rise.span).0))
     }
 
-    /// When every other port has been read once more.
-    pub fn ripe_at(&self) -> Timestamp {
+    /// When it can be judged, because every other port has been read once more.
+    pub fn due_at(&self) -> Timestamp {
         let wait = match self.cable.sockets[self.side] {
             None => self.rise.span.min(PASSING),
             // The node's other rails may be on fabrics that are read at other times.
@@ -164,7 +164,7 @@ impl Crowds {
         if sample.went_down() {
             let (mut crowds, is_many) =
                 (sample.crowds(), sample.rise.of(Counter::Downed) >= MANY_DOWNS);
-            crowds.retain(|(it, _)| is_whole(plan, it, size(it, SLACK)));
+            crowds.retain(|(it, _)| is_common_cause(plan, it, size(it, SLACK)));
             causes.downs = match crowds[..] {
                 // From the switch, the reboots of a node or of its whole rack look no different.
                 [(Crowd::Node(_, 1) | Crowd::Unplaced(_), _), ..] => None,
@@ -182,7 +182,7 @@ impl Crowds {
 }
 
 /// Whether so many of a crowd going down together point to what they have in common.
-fn is_whole(plan: &TopologyPlan, crowd: &Crowd, size: usize) -> bool {
+fn is_common_cause(plan: &TopologyPlan, crowd: &Crowd, size: usize) -> bool {
     let survey = &plan.working.survey;
     let most_of = |switch: &Guid, count: &dyn Fn(usize) -> usize| {
         size >= LEAST_ON_A_SWITCH && 4 * size >= 3 * survey.switch(*switch).map_or(0, count)

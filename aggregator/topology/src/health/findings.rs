@@ -33,9 +33,9 @@ const UPSTREAM: &str = "Leave the nodes' cables alone. Look for the port that co
      starting with the switch's uplinks.";
 const FULL: &str = " After the repair, clear the port's counters with `perfquery -R`.";
 
-/// What several cables have in common, if they are one finding.
+/// What a finding blames. The cables that share one are one finding.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Matter<'a> {
+enum Culprit<'a> {
     Cable(&'a CableId),
     Nvlinks(&'a SmolStr),
     Node(&'a SmolStr),
@@ -47,21 +47,21 @@ type Case<'a> = (&'a Track, &'a Verdict);
 pub(super) fn of<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<Finding> {
     let cases = tracks.filter_map(|track| {
         let (verdict, Cable { id, ends, sockets, .. }) = (track.verdict.as_ref()?, &track.cable);
-        let matter = match verdict.cause {
-            Cause::Cable if track.cable.is_nvlink() => Matter::Nvlinks(&ends.first()?.device),
-            Cause::Cable => Matter::Cable(id),
+        let culprit = match verdict.cause {
+            Cause::Cable if track.cable.is_nvlink() => Culprit::Nvlinks(&ends.first()?.device),
+            Cause::Cable => Culprit::Cable(id),
             Cause::Device(side) if sockets.get(side)?.is_some() => {
-                Matter::Switch(&ends.get(side)?.device)
+                Culprit::Switch(&ends.get(side)?.device)
             }
-            Cause::Device(side) => Matter::Node(&ends.get(side)?.device),
+            Cause::Device(side) => Culprit::Node(&ends.get(side)?.device),
         };
-        Some(((matter, verdict.fault.is_flapping()), (track, verdict)))
+        Some(((culprit, verdict.fault.is_flapping()), (track, verdict)))
     });
     let each = grouped(cases).into_iter();
-    each.map(|((matter, flapping), cases)| finding(&matter, flapping, &cases)).collect()
+    each.map(|((culprit, flapping), cases)| finding(&culprit, flapping, &cases)).collect()
 }
 
-fn finding(matter: &Matter, flapping: bool, cases: &[Case]) -> Finding {
+fn finding(culprit: &Culprit, flapping: bool, cases: &[Case]) -> Finding {
     let kind = if flapping { Kind::LinkFlapping } else { Kind::LinkErrors };
     let worst = cases.iter().max_by(|a, b| a.1.per_hour.total_cmp(&b.1.per_hour));
     let &(track, verdict) = worst.unwrap_or(&cases[0]);
@@ -77,36 +77,38 @@ fn finding(matter: &Matter, flapping: bool, cases: &[Case]) -> Finding {
         false => ("corrupts data", "corrupt data"),
     };
     let links = counted(cases.len(), if cable.is_nvlink() { "NVLink" } else { "link" });
-    let (what, remedy) = match matter {
-        Matter::Cable(_) => {
+    let (what, remedy) = match culprit {
+        Culprit::Cable(_) => {
             let place = |side| place(cable, side);
             match cable.ends.len() {
                 1 => (format!("the cable in {} {one}", place(0)), CABLE),
                 _ => (format!("the cable between {} and {} {one}", place(0), place(1)), CABLE),
             }
         }
-        Matter::Nvlinks(node) => {
+        Culprit::Nvlinks(node) => {
             let links = list(cases.iter().map(|(track, _)| track.cable.ends[0].port.as_str()));
             (format!("on {node}, {links} {}", if several { many } else { one }), NVLINK)
         }
-        Matter::Node(node) => (format!("{links} of {node} keep going down together"), NODE),
-        Matter::Switch(name) if flapping => {
+        Culprit::Node(node) => (format!("{links} of {node} keep going down together"), NODE),
+        Culprit::Switch(name) if flapping => {
             (format!("{links} of {name} keep going down together"), SWITCH)
         }
-        Matter::Switch(name) => (format!("{name} passes corrupt frames on over {links}"), UPSTREAM),
+        Culprit::Switch(name) => {
+            (format!("{name} passes corrupt frames on over {links}"), UPSTREAM)
+        }
     };
     let mut message =
         format!("{what}: {} {rate}, since {since}", if several { "up to" } else { "about" });
     let mut remedy = remedy.to_owned();
-    if track.is_blind() {
+    if track.is_saturated() {
         message += "; that counter is now full, and counts no more";
         remedy += FULL;
     }
     let finding = Finding::new(kind, Severity::Warning, message, remedy);
-    match matter {
-        Matter::Switch(name) => finding.with_switches([name.to_string()]),
-        Matter::Node(_) => finding.with_nodes(cable.node.clone()),
-        Matter::Cable(_) | Matter::Nvlinks(_) => finding
+    match culprit {
+        Culprit::Switch(name) => finding.with_switches([name.to_string()]),
+        Culprit::Node(_) => finding.with_nodes(cable.node.clone()),
+        Culprit::Cable(_) | Culprit::Nvlinks(_) => finding
             .with_nodes(cable.node.clone())
             .with_switches(cable.switches().map(SmolStr::to_string))
             .about(cases.iter().map(|(track, _)| subject(&track.cable))),

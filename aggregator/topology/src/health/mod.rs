@@ -146,7 +146,7 @@ impl Judge {
             self.crowds.witness(&sample);
             if at < room {
                 // Whole seconds, so that a fleet's samples wake the core seldom.
-                let due = Timestamp(sample.ripe_at().0.next_multiple_of(1000));
+                let due = Timestamp(sample.due_at().0.next_multiple_of(1000));
                 self.waiting.entry(due).or_default().push(sample);
             }
         }
@@ -180,8 +180,8 @@ impl Judge {
         if !self.is_idle() && self.upkeep_at(settings) <= now {
             self.keep_up(plan, settings, now);
         }
-        while let Some(ripe) = self.waiting.first_entry().filter(|first| *first.key() <= now) {
-            ripe.remove().into_iter().for_each(|sample| self.judge(plan, settings, sample));
+        while let Some(due) = self.waiting.first_entry().filter(|first| *first.key() <= now) {
+            due.remove().into_iter().for_each(|sample| self.judge(plan, settings, sample));
         }
     }
 
@@ -194,10 +194,10 @@ impl Judge {
         }
         let new = || Arc::new(Track::new(sample.cable.clone()));
         let track = Arc::make_mut(self.tracks.entry(id.clone()).or_insert_with(new));
-        let before = track.charge();
+        let before = track.summary();
         track.follow(sample.cable.clone());
         track.add(&sample, causes, settings);
-        self.news.note(id, before, track.charge());
+        self.news.note(id, before, track.summary());
     }
 
     fn keep_up(&mut self, plan: &TopologyPlan, settings: &Settings, now: Timestamp) {
@@ -209,14 +209,14 @@ impl Judge {
             if track.needs_compacting(now) {
                 Arc::make_mut(track).compact(now);
             }
-            if let before @ Some(_) = track.charge() {
+            if let before @ Some(_) = track.summary() {
                 let track = Arc::make_mut(track);
                 match track.cable.now(plan) {
                     Some(cable) => track.follow(cable),
                     None => *track = Track::new(track.cable.clone()),
                 }
                 track.pass(passed, |switch| self.watched.contains_key(&switch), settings);
-                self.news.note(id.clone(), before, track.charge());
+                self.news.note(id.clone(), before, track.summary());
             }
             !track.is_blank()
         });
@@ -230,7 +230,7 @@ impl Judge {
 }
 
 impl News {
-    fn note(&mut self, id: CableId, before: Option<track::Charge>, after: Option<track::Charge>) {
+    fn note(&mut self, id: CableId, before: Option<track::Summary>, after: Option<track::Summary>) {
         self.findings |= before != after;
         self.histories |= before != after;
         if before.is_some() || after.is_some() {

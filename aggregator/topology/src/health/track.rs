@@ -20,15 +20,16 @@ const DAY: Duration = Duration::from_secs(86_400);
 /// History is kept in steps of five minutes for two hours, and then by the hour for a day.
 const STEP: Duration = Duration::from_secs(300);
 const FINE_FOR: Duration = Duration::from_secs(2 * 3600);
-/// The worst cables fill their counters within minutes, and must not seem mended by the next day.
+/// How long a finding stays when its counter is full and the link has not been touched. The worst
+/// cables fill their counters within minutes, and must not seem mended by the next day.
 const UNTOUCHED_FOR: Duration = Duration::from_secs(30 * 86_400);
 /// The score that makes a finding.
 const FULL: u32 = 1_000_000;
 /// One burst is no dying cable, so a reading scores at most this share of the errors' limit.
 const READINGS: u32 = 3;
-/// Unless it is this many times the limit, and no link went down to explain it.
+/// A reading of this many times the limit is a finding at once, unless a reset may explain it.
 const FLOOD: u64 = 10;
-/// What restarts the quiet time. A stray error does not.
+/// The score that restarts the quiet time, which a stray error does not reach.
 const RELAPSE: u32 = FULL / 10;
 
 /// In the order of precedence: a link that flaps also counts errors, and has one cause.
@@ -94,15 +95,16 @@ pub(super) struct Verdict {
 }
 
 impl Verdict {
-    /// An hour's quiet says nothing of a link that went down every third hour.
+    /// Three times the usual gap between its flaps. An hour's quiet says nothing of a link that went
+    /// down every third hour.
     fn three_gaps(&self) -> Duration {
         HOUR.mul_f64(if self.fault.is_flapping() { (3.0 / self.per_hour).min(24.0) } else { 0.0 })
     }
 }
 
-/// All that a finding says of a cable.
+/// All that a finding says of a cable. While it stays the same, so does the finding.
 #[derive(Debug, PartialEq)]
-pub(super) struct Charge(Vec<End>, Fault, Cause, Counter, f64, bool);
+pub(super) struct Summary(Vec<End>, Fault, Cause, Counter, f64, bool);
 
 fn floor(time: Timestamp, step: Duration) -> Timestamp {
     Timestamp(time.0 - time.0 % (Timestamp(0) + step).0)
@@ -149,13 +151,13 @@ impl Track {
     }
 
     /// Whether the counter behind its verdict has stopped.
-    pub(super) fn is_blind(&self) -> bool {
+    pub(super) fn is_saturated(&self) -> bool {
         self.verdict.as_ref().is_some_and(|it| self.full[it.side][it.counter as usize])
     }
 
-    pub(super) fn charge(&self) -> Option<Charge> {
+    pub(super) fn summary(&self) -> Option<Summary> {
         let &Verdict { fault, cause, counter, per_hour, .. } = self.verdict.as_ref()?;
-        Some(Charge(self.cable.ends.clone(), fault, cause, counter, per_hour, self.is_blind()))
+        Some(Summary(self.cable.ends.clone(), fault, cause, counter, per_hour, self.is_saturated()))
     }
 
     /// How near it is to a verdict.
@@ -180,7 +182,7 @@ impl Track {
     }
 
     pub(super) fn add(&mut self, sample: &Sample, causes: Causes, settings: &Settings) {
-        let is_touched = self.is_blind() && sample.rise.of(Counter::Downed) > 0;
+        let is_touched = self.is_saturated() && sample.rise.of(Counter::Downed) > 0;
         self.full[sample.side] = sample.rise.full;
         let flaps = causes.downs.map(|cause| (cause, [Fault::Flaps, Fault::SharedFlaps]));
         let errors = causes.errors.map(|cause| (cause, [Fault::Errors, Fault::SharedErrors]));
@@ -214,7 +216,7 @@ impl Track {
     }
 
     fn weigh(&mut self, fault: Fault, cause: Cause, score: u32, it: &Sample, settings: &Settings) {
-        let found = self.case(fault, cause, it.at, settings);
+        let found = self.supported_verdict(fault, cause, it.at, settings);
         // A cable that has stopped flapping, and still has errors, is told of as that.
         let has_stopped = self.verdict.as_ref().is_some_and(|held| {
             let span = HOUR.max(held.three_gaps());
@@ -240,7 +242,7 @@ impl Track {
     }
 
     /// The verdict that the history supports now, if any.
-    fn case(
+    fn supported_verdict(
         &self,
         fault: Fault,
         cause: Cause,
@@ -292,14 +294,14 @@ impl Track {
 
     /// Counts time with no rise. It is quiet time only if a rise would have been seen.
     pub(super) fn pass(&mut self, time: Duration, is_read: impl Fn(Guid) -> bool, it: &Settings) {
-        let (is_blind, cable) = (self.is_blind(), &self.cable);
+        let (is_saturated, cable) = (self.is_saturated(), &self.cable);
         let Some(verdict) = &mut self.verdict else { return };
         let watched = cable.live[verdict.side]
             && cable.sockets[verdict.side].is_none_or(|socket| is_read(socket.switch));
-        *if watched && !is_blind { &mut verdict.quiet_for } else { &mut verdict.unseen_for } +=
+        *if watched && !is_saturated { &mut verdict.quiet_for } else { &mut verdict.unseen_for } +=
             time;
         let needed = it.quiet_time.max(verdict.three_gaps());
-        let patience = if is_blind && !verdict.was_touched { UNTOUCHED_FOR } else { DAY };
+        let patience = if is_saturated && !verdict.was_touched { UNTOUCHED_FOR } else { DAY };
         if verdict.quiet_for >= needed || verdict.unseen_for >= patience.max(needed) {
             // What it has been cleared of does not count against it again.
             self.buckets.iter_mut().for_each(|bucket| bucket.scores = Default::default());

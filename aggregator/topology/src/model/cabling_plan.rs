@@ -42,7 +42,7 @@ pub struct CablingPlan {
 pub struct PlannedDevice {
     pub name: SmolStr,
     pub role: Option<Role>,
-    /// A switch's.
+    /// Only a switch has one.
     pub guid: Option<Guid>,
 }
 
@@ -60,7 +60,7 @@ pub enum Network {
     Ethernet,
 }
 
-/// Either can be empty.
+/// A place in the hall. Either field can be empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Position {
     pub rack: SmolStr,
@@ -84,12 +84,12 @@ pub struct PlannedEnd {
     /// Each end has its own, since a director takes many units.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<u32>,
-    /// An adapter port's.
+    /// Only an adapter's port has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guid: Option<Guid>,
 }
 
-/// One end as a plan spells it. Only the device is never empty.
+/// One end as a plan spells it. Every field but the device can be empty.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct WrittenEnd<'a> {
     pub device: &'a str,

@@ -93,6 +93,10 @@ impl Move {
             Self::Remove { .. } => None,
         }
     }
+
+    pub fn ends(&self) -> impl Iterator<Item = &End> {
+        [Some(self.fixed()), self.from(), self.to()].into_iter().flatten()
+    }
 }
 
 /// What a finding is about, besides its nodes and switches. Silences store it.
@@ -137,7 +141,7 @@ pub struct Finding {
     pub severity: Severity,
     pub nodes: Vec<NodeName>,
     pub switches: Vec<String>,
-    /// In order.
+    /// Sorted.
     pub subjects: Vec<Subject>,
     pub message: String,
     pub remedy: String,
@@ -147,7 +151,7 @@ pub struct Finding {
     /// For a fault between switches, once all the findings have been weighed together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uplinks: Option<Box<Uplinks>>,
-    /// Of the ends in its cables and moves, in order. They are no part of the id.
+    /// Where the ends of its cables and moves are, sorted. They are no part of the id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub places: Vec<Place>,
     /// For a plan's finding, the kind by which the peers showed the same fault.
@@ -227,10 +231,9 @@ impl Finding {
         self.replaces.unwrap_or(self.kind)
     }
 
-    /// Those of its cables and its moves. Some come twice.
+    /// The ends of its cables and its moves. Some come twice.
     pub fn ends(&self) -> impl Iterator<Item = &End> {
-        let moved = self.moves.iter().flat_map(|it| [Some(it.fixed()), it.from(), it.to()]);
-        self.cables().flatten().chain(moved.flatten())
+        self.cables().flatten().chain(self.moves.iter().flat_map(Move::ends))
     }
 
     pub fn place(&self, end: &End) -> Option<&Place> {

@@ -1,4 +1,4 @@
-//! First names for groups and blocks.
+//! The names that groups and blocks get when they first appear.
 
 use foldhash::HashSet;
 use topofleet_common::{NodeName, SmolStr};

@@ -40,7 +40,8 @@ pub enum Label {
 /// The logical ports that a label can be.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Readings {
-    /// As it is written; and with a leading 1 taken for the chip, or a number for a logical port.
+    /// The first reading takes the label as it is written. The second takes a leading 1 for the
+    /// chip, or on a split switch a bare number for the logical port.
     pub ports: [Option<u32>; 2],
     /// It could also mean something else, such as a whole cage.
     pub doubtful: bool,

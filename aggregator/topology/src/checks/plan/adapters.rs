@@ -9,7 +9,7 @@ use topofleet_common::{SmolStr, natural_order, report::device_name};
 use super::{
     devices::{Device, Host, series},
     fabric::{Fabric, Plug},
-    rows::{Rows, Side, Written},
+    rows::{Rows, Side, WrittenPort},
 };
 use crate::{
     collections::{commonest, grouped, tally},
@@ -32,7 +32,7 @@ pub struct Adapters {
 
 struct Name {
     text: SmolStr,
-    /// What the plan has instead of that usual name.
+    /// The number that the plan has, where `text` is the usual name for it: 1 for `mlx5_0`.
     number: Option<u8>,
     /// The site has said which adapter it is.
     given: bool,
@@ -57,7 +57,7 @@ fn with_port(text: &str) -> Option<SmolStr> {
     })
 }
 
-fn name(rows: &Rows, written: &Written) -> Name {
+fn name(rows: &Rows, written: &WrittenPort) -> Name {
     let number = match &written.label {
         Label::Numbers(numbers) if !stem(written.text).eq_ignore_ascii_case("ib") => {
             u8::try_from(numbers[0]).ok().filter(|&it| it > 0 && numbers.len() == 1)

@@ -5,7 +5,7 @@ use topofleet_common::{Guid, NodeName, SmolStr, cabling::Port, ethernet::is_swit
 
 use super::{
     fabric::{Fabric, Plug, Socket},
-    rows::{Rows, Side, Written},
+    rows::{Rows, Side, WrittenPort},
 };
 use crate::{
     collections::{commonest, grouped},
@@ -93,7 +93,7 @@ fn is_position(first: &str, rest: &str) -> bool {
     !has_digit(first) && rest.starts_with(|next: char| next.is_ascii_digit())
 }
 
-fn in_sight(fabric: &Fabric, device: &PlannedDevice) -> Option<Device> {
+pub fn in_sight(fabric: &Fabric, device: &PlannedDevice) -> Option<Device> {
     let (directory, text) = (fabric.directory, &*device.name);
     let switch = |at, slot| Device::Switch { at, slot };
     if device.role != Some(Role::Host) {
@@ -120,7 +120,7 @@ fn chip(fabric: &Fabric, text: &str) -> Option<usize> {
     text.starts_with("MF0;").then(|| fabric.directory.find(&description::switch_name(text)))?
 }
 
-fn role_by_label(written: &Written) -> Option<Role> {
+fn role_by_label(written: &WrittenPort) -> Option<Role> {
     const ADAPTERS: [&str; 8] = ["mlx", "hca", "ib", "en", "eth", "rail", "rdma", "nic"];
     let starts =
         |it: &&str| written.text.get(..it.len()).is_some_and(|s| s.eq_ignore_ascii_case(it));
@@ -207,7 +207,7 @@ pub fn match_by_neighbours(
     matched
 }
 
-fn can_be(fabric: &Fabric, written: &Written, (switch, port): Socket) -> bool {
+fn can_be(fabric: &Fabric, written: &WrittenPort, (switch, port): Socket) -> bool {
     match fabric.directory.models[switch].panel {
         Panel::Named => Port::of_name(written.text) == port,
         panel => panel.readings(&written.label).ports.contains(&Some(port.0)),

@@ -9,7 +9,7 @@ use crate::{
     checks::view::View,
     collections::Lists,
     infer::{directory::Directory, survey::Survey},
-    model::End,
+    model::{End, Network},
 };
 
 pub type Socket = (usize, Port);
@@ -26,9 +26,11 @@ pub struct Fabric<'a> {
     pub view: &'a View<'a>,
     pub survey: &'a Survey,
     pub directory: &'a Directory<'a>,
-    /// Cables are numbered through: the links, then the trunks.
+    /// The networks that a complete source shows.
+    pub surveyed: Vec<Network>,
+    /// The cable in each switch port. Cables are numbered: the links first, then the trunks.
     sockets: HashMap<(u32, Port), u32>,
-    /// Machines are numbered through as well: the hosts, then these.
+    /// The machines that are no hosts of the survey. Their numbers follow the hosts'.
     outsiders: Vec<NodeName>,
     outsider_keys: HashMap<SmolStr, usize>,
     /// By link.
@@ -58,8 +60,24 @@ impl<'a> Fabric<'a> {
         let owners: Vec<_> = owners.collect();
         let owned = owners.iter().zip(0..).filter_map(|(owner, link)| Some(((*owner)?, link)));
         let links = Lists::new(survey.hosts.len() + outsiders.len(), owned);
+        let mut surveyed = vec![Network::InfiniBand, Network::Ethernet];
+        surveyed.retain(|&network| {
+            let is_ethernet = network == Network::Ethernet;
+            survey.switches.iter().any(|it| it.surveyed && it.guid.is_derived() == is_ethernet)
+        });
         let guids = OnceLock::new();
-        Self { view, survey, directory, sockets, outsiders, outsider_keys, owners, links, guids }
+        Self {
+            view,
+            survey,
+            directory,
+            surveyed,
+            sockets,
+            outsiders,
+            outsider_keys,
+            owners,
+            links,
+            guids,
+        }
     }
 
     pub fn cable_count(&self) -> usize {

@@ -13,15 +13,17 @@ pub struct Fault {
     pub found: [Option<End>; 2],
 }
 
+/// What is known of a device that a fault names.
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
     pub is_switch: bool,
     /// It has no live cable.
     pub is_absent: bool,
-    /// Unless it is not scheduled.
+    /// `None` for a machine that is not scheduled.
     pub node: Option<NodeName>,
-    /// Its planned cables that are in place: to hosts, and to switches.
-    pub sound: [usize; 2],
+    /// Its planned cables that are in place, to hosts and to switches.
+    pub sound_links: usize,
+    pub sound_trunks: usize,
 }
 
 #[derive(Default)]
@@ -58,7 +60,7 @@ impl Faults {
         Subject::Cable(ends.into())
     }
 
-    /// It is about the cables that are wrong, and the planned ones with an end that those lack.
+    /// Its subjects are the cables that are wrong, and each planned one that has an end outside those.
     pub fn finding(&self, kind: Kind, text: [String; 2], moves: Vec<Move>) -> Finding {
         let found: Vec<_> = moves.iter().filter_map(|it| Some([it.fixed(), it.from()?])).collect();
         let seen: foldhash::HashSet<_> = found.iter().flatten().collect();

@@ -1,4 +1,4 @@
-//! Which port of a switch in sight a plan's label means.
+//! What a plan's labels mean: which port of a switch in sight, and which network otherwise.
 
 use foldhash::HashMap;
 use topofleet_common::{SmolStr, cabling::Port};
@@ -7,9 +7,12 @@ use super::{
     adapters::stem,
     devices::Device,
     fabric::{Fabric, Plug, Socket},
-    rows::{Rows, Side, Written},
+    rows::{Rows, Side, WrittenPort},
 };
-use crate::model::panel::{Label, Panel, Readings};
+use crate::model::{
+    Network,
+    panel::{Label, Panel, Readings},
+};
 
 pub enum Meaning {
     Socket(Socket),
@@ -17,7 +20,7 @@ pub enum Meaning {
     Blade(SmolStr),
     /// On a chip that is not in sight, or a management port.
     OutOfSight,
-    /// Why not, to follow the label.
+    /// The end of a sentence that starts with the label, and says why it is unclear.
     Unclear(String),
 }
 
@@ -31,6 +34,8 @@ pub struct Conventions {
 
 /// Fewer labels than this that fit a cage can be cables in the wrong ports.
 const FEWEST_CAGES: usize = 8;
+/// The ports of the smallest switch in use, a QM8700.
+const FEWEST_PORTS: u32 = 40;
 
 /// Whether a port's cable leads to this device.
 fn leads_to(fabric: &Fabric, socket: Socket, device: &Device) -> bool {
@@ -89,7 +94,7 @@ fn form(panel: Panel, label: &Label) -> Option<(Panel, usize)> {
     }
 }
 
-fn readings(panel: Panel, written: &Written) -> Readings {
+fn readings(panel: Panel, written: &WrittenPort) -> Readings {
     match &written.label {
         Label::Numbers(numbers) if written.is_logical && numbers.len() == 1 => {
             Readings { ports: [Some(numbers[0]), None], doubtful: false }
@@ -193,18 +198,48 @@ impl Conventions {
     }
 }
 
-/// Of a QM8700.
-const FEWEST_PORTS: u32 = 40;
-
-fn on_director(written: &Written, socket: impl Fn(&str, u32) -> Option<Socket>) -> Meaning {
-    let found = match &written.label {
-        Label::Blade(numbers) | Label::Numbers(numbers) => match numbers[..] {
-            [blade, 1, port] => socket(&format!("L{blade:02}"), port),
-            [blade, chip, port] => socket(&format!("L{blade:02}-U{chip}"), port),
-            [blade, _] => return Meaning::Blade(format!("L{blade:02}").into()),
-            _ => return Meaning::Unclear("names no blade, as L16/U2/P20 does".into()),
-        },
-        _ => return Meaning::Unclear("names no blade, as L16/U2/P20 does".into()),
+fn on_director(written: &WrittenPort, socket: impl Fn(&str, u32) -> Option<Socket>) -> Meaning {
+    let numbers = match &written.label {
+        Label::Blade(numbers) | Label::Numbers(numbers) => &numbers[..],
+        _ => &[],
     };
-    found.map_or(Meaning::OutOfSight, Meaning::Socket)
+    match *numbers {
+        [blade, chip, port] => {
+            socket(&slot(blade, chip), port).map_or(Meaning::OutOfSight, Meaning::Socket)
+        }
+        [blade, _] => Meaning::Blade(slot(blade, 1).into()),
+        _ => Meaning::Unclear("names no blade, as L16/U2/P20 does".into()),
+    }
+}
+
+/// What findings call one chip of a director's blade.
+fn slot(blade: u32, chip: u32) -> String {
+    if chip == 1 { format!("L{blade:02}") } else { format!("L{blade:02}-U{chip}") }
+}
+
+/// How findings would spell a port that is not in sight, as far as its label tells.
+pub fn logical_name(text: &str, label: &Label) -> SmolStr {
+    match label {
+        Label::Blade(at) if at.len() == 3 => format!("{}/{}", slot(at[0], at[1]), at[2]).into(),
+        _ => text.into(),
+    }
+}
+
+/// By its name, a switch of a network that no source shows.
+pub fn is_for_management(name: &str) -> bool {
+    let mut words = name.split(|it: char| !it.is_ascii_alphabetic());
+    let starts = ["mgmt", "mgt", "management", "oob", "ipmi", "bmc"];
+    words.any(|word| starts.iter().any(|it| word.to_ascii_lowercase().starts_with(it)))
+}
+
+/// The network that a port's name belongs to, if only one has such names.
+pub fn network_of(label: &str) -> Option<Network> {
+    let stem = stem(label).to_ascii_lowercase();
+    if stem.starts_with("ib") {
+        return Some(Network::InfiniBand);
+    }
+    let ethernet = ["swp", "ge", "xe", "et", "gi", "te", "lan", "lom", "gbe"].contains(&&*stem)
+        || stem.starts_with("en")
+        || stem.contains("eth");
+    ethernet.then_some(Network::Ethernet)
 }

@@ -25,6 +25,14 @@ struct Chain<'a> {
     links: Vec<(&'a Fault, usize)>,
 }
 
+/// What makes chains one finding.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    /// Two devices stand in each other's place.
+    Exchanged(BTreeSet<SmolStr>),
+    Chain(usize),
+}
+
 /// `peers` are the findings so far, which may know where a cable that no plan lists belongs.
 pub fn findings(faults: &Faults, peers: &[Finding], places: &Places) -> Vec<Finding> {
     let planned: HashSet<_> = faults.cables.iter().flat_map(|fault| &fault.planned).collect();
@@ -34,28 +42,30 @@ pub fn findings(faults: &Faults, peers: &[Finding], places: &Places) -> Vec<Find
     let wrong = tally(faults.cables.iter().flat_map(|it| &it.planned).map(|end| &end.device));
     let misnamed = wrong.into_iter().filter(|&(device, count)| {
         let facts = &faults.devices[device];
-        facts.is_switch && facts.sound == [0, 0] && count >= FEWEST_MISNAMED
+        facts.is_switch && facts.sound_links + facts.sound_trunks == 0 && count >= FEWEST_MISNAMED
     });
     let misnamed: HashSet<_> = misnamed.map(|(device, _)| device).collect();
 
     let chains = chains(faults).into_iter().map(|it| it.moves(faults, &planned, &hints));
     let causes = chains.enumerate().map(|(at, moves)| {
         let devices = |keep: &dyn Fn(&End) -> bool| -> BTreeSet<SmolStr> {
-            let ends = moves.iter().flat_map(|it| [Some(it.fixed()), it.from(), it.to()]).flatten();
+            let ends = moves.iter().flat_map(Move::ends);
             ends.filter(|end| keep(end)).map(|end| end.device.clone()).collect()
         };
         let switches = devices(&|end| misnamed.contains(&end.device));
         let hosts = devices(&|end| faults.is_host(end));
-        // Two devices that stand in each other's place are one cause.
         let cause = match (switches.len(), hosts.len()) {
-            (2, _) => Ok(switches),
-            (_, 2) => Ok(hosts),
-            _ => Err(at),
+            (2, _) => Cause::Exchanged(switches),
+            (_, 2) => Cause::Exchanged(hosts),
+            _ => Cause::Chain(at),
         };
         (cause, moves)
     });
-    let finding = |(cause, chains): (Result<BTreeSet<SmolStr>, usize>, Vec<Vec<Move>>)| {
-        let pair = cause.ok().filter(|_| chains.len() > 1);
+    let finding = |(cause, chains): (Cause, Vec<Vec<Move>>)| {
+        let pair = match cause {
+            Cause::Exchanged(pair) if chains.len() > 1 => Some(pair),
+            _ => None,
+        };
         let mut moves = chains.concat();
         moves.sort_by_key(|it| (!planned.contains(it.fixed()), it.clone()));
         let told = moves.iter().map(|step| match (planned.contains(step.fixed()), step.from()) {

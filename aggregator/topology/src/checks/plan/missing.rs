@@ -85,11 +85,11 @@ fn by_switch<'a>(faults: &Faults, cables: &[&'a Fault]) -> Causes<'a> {
     let by_owner = cables.iter().filter_map(|&fault| {
         let own = index[absent(fault).next()?];
         let set = sets.find(own);
-        Some((if members[&set].len() < FEWEST_DARK { Err(own) } else { Ok(set) }, fault))
+        Some((if members[&set].len() < FEWEST_DARK { own } else { set }, fault))
     });
-    let causes = grouped(by_owner).into_iter().map(|(owner, cables)| match owner {
-        Ok(set) => (Cause::AbsentSwitches(members[&set].clone()), cables),
-        Err(own) => (Cause::AbsentSwitches(vec![names[own].0]), cables),
+    let causes = grouped(by_owner).into_iter().map(|(owner, cables)| {
+        let together = members.get(&owner).filter(|all| all.len() >= FEWEST_DARK).cloned();
+        (Cause::AbsentSwitches(together.unwrap_or_else(|| vec![names[owner].0])), cables)
     });
     causes.collect()
 }
@@ -117,7 +117,7 @@ fn by_device<'a>(faults: &Faults, cables: &[&'a Fault]) -> Causes<'a> {
         let ([near, far], to_host) = (&fault.planned, faults.is_host(&fault.planned[0]));
         let [own, theirs] = [near, far].map(|end| lacking[&(&end.device, to_host)]);
         let is_far = match to_host {
-            true => theirs > faults.of(far).sound[0].max(2),
+            true => theirs > faults.of(far).sound_links.max(2),
             false => theirs > own,
         };
         (if is_far { &far.device } else { &near.device }, fault)

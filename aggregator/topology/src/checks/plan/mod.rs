@@ -1,15 +1,16 @@
 //! Compares the fabric with the site's cabling plans.
 //!
-//! `rows` joins the plans, and `fabric` indexes what is plugged in. `devices`, `labels` and
-//! `adapters` work out what the plans' names mean, and `compare` finds the cables that differ.
-//! `mismatches` and `missing` make one finding of each cause, which `overlap` keeps the peer checks
-//! from telling again.
+//! `rows` joins the plans, and `fabric` indexes what is plugged in. `targets` works out what the
+//! plans' names mean, with `devices`, `labels` and `adapters`. `in_place` finds the rows that hold, and
+//! `differences` describes the rest. `mismatches` and `missing` make one finding for each cause, and
+//! `overlap` drops the findings of the other checks that say the same.
 
 mod adapters;
-mod compare;
 mod devices;
+mod differences;
 mod fabric;
 mod fault;
+mod in_place;
 mod labels;
 mod mismatches;
 mod missing;
@@ -17,9 +18,12 @@ mod overlap;
 mod places;
 mod remarks;
 mod rows;
+mod targets;
 
+use foldhash::HashSet;
 use topofleet_common::parallel;
 
+use self::devices::Device;
 use super::{diagnosis::Diagnosis, view::View};
 use crate::{
     infer::{TopologyPlan, directory::Directory},
@@ -41,16 +45,46 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
             || rows::Rows::new(evidence),
             || fabric::Fabric::new(view, &directory),
         );
-        let (mut faults, verdicts, notes) = compare::compare(&fabric, &rows, &mut places);
+        let mut notes = remarks::Notes::default();
+        let targets = targets::Targets::new(&fabric, &rows, &mut notes);
+        targets.locate(&mut places);
+        let (in_place, rest) = in_place::InPlace::find(&targets);
+        let mut faults = differences::describe(&targets, &in_place, rest, &mut places, &mut notes);
         overlap::leave_to_peers(view, found, &mut faults);
         let mut own = missing::findings(&faults, &places);
         own.extend(mismatches::findings(&faults, found, &places));
-        overlap::drop_repeats(&fabric, &faults, &verdicts, &places, &mut own, found);
+        overlap::drop_repeats(&fabric, &faults, &in_place, &places, &mut own, found);
         found.extend(own);
         found.extend(remarks::findings(&notes, &places));
     }
     found.extend(remarks::left_out(evidence));
     found.iter_mut().for_each(|finding| places.annotate(finding));
+}
+
+/// The hosts and the switches in sight that any plan names.
+#[derive(Default)]
+pub struct Named {
+    pub hosts: HashSet<usize>,
+    pub switches: HashSet<usize>,
+}
+
+impl Named {
+    pub fn new(view: &View) -> Self {
+        let (evidence, mut named) = (&view.working.evidence, Self::default());
+        if evidence.plans.is_empty() {
+            return named;
+        }
+        let directory = Directory::new(view.survey, evidence);
+        let fabric = fabric::Fabric::new(view, &directory);
+        for planned in evidence.plans.values().flat_map(|source| &source.plan.devices) {
+            match devices::in_sight(&fabric, planned) {
+                Some(Device::Host(host)) => named.hosts.extend(host.machine),
+                Some(Device::Switch { at, .. }) => _ = named.switches.insert(at),
+                _ => {}
+            }
+        }
+        named
+    }
 }
 
 impl TopologyPlan {

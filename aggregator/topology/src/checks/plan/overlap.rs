@@ -5,9 +5,9 @@ use foldhash::{HashMap, HashSet};
 use topofleet_common::{SmolStr, cabling::Port};
 
 use super::{
-    compare::Verdicts,
     fabric::{Fabric, Plug},
     fault::Faults,
+    in_place::InPlace,
     places::Places,
 };
 use crate::{
@@ -46,9 +46,9 @@ pub fn leave_to_peers(view: &View, peers: &[Finding], faults: &mut Faults) {
     faults.cables = cables;
 }
 
-/// What the plans' findings tell, each with its index among them.
+/// The parts that the plans' findings name, each with the index of its finding.
 #[derive(Default)]
-struct Told {
+struct Reported {
     ends: HashMap<End, usize>,
     /// Those of them that have no cable.
     empty: HashMap<End, usize>,
@@ -57,7 +57,7 @@ struct Told {
     /// Those of the devices that lack a cable, and those with a wrong one between switches.
     lacking: HashMap<SmolStr, usize>,
     trunked: HashMap<SmolStr, usize>,
-    /// The switches around an absent one, among which the peers see only that one is lacking.
+    /// The switches near an absent one. Without a plan, a finding can name only these.
     around: HashMap<SmolStr, usize>,
 }
 
@@ -65,9 +65,9 @@ fn lower(name: &str) -> SmolStr {
     name.to_ascii_lowercase().into()
 }
 
-impl Told {
+impl Reported {
     fn new(fabric: &Fabric, faults: &Faults, own: &[Finding]) -> Self {
-        let mut told = Self::default();
+        let mut reported = Self::default();
         let mut beside = HashMap::default();
         for (at, step) in
             own.iter().enumerate().flat_map(|(at, it)| it.moves.iter().map(move |step| (at, step)))
@@ -75,13 +75,13 @@ impl Told {
             let (fixed, is_missing) = (step.fixed(), own[at].kind == Kind::PlanMissing);
             for far in [step.from(), step.to()].into_iter().flatten() {
                 for (own, other) in [(fixed, far), (far, fixed)] {
-                    told.ends.insert(own.clone(), at);
-                    told.empty.extend(is_missing.then(|| (own.clone(), at)));
-                    told.devices.insert(lower(&own.device), at);
-                    told.lacking.extend(is_missing.then(|| (lower(&own.device), at)));
+                    reported.ends.insert(own.clone(), at);
+                    reported.empty.extend(is_missing.then(|| (own.clone(), at)));
+                    reported.devices.insert(lower(&own.device), at);
+                    reported.lacking.extend(is_missing.then(|| (lower(&own.device), at)));
                     let is_trunk = !faults.is_host(own) && !faults.is_host(other);
-                    told.trunked.extend(is_trunk.then(|| (lower(&own.device), at)));
-                    told.pairs.insert([lower(&own.device), lower(&other.device)], at);
+                    reported.trunked.extend(is_trunk.then(|| (lower(&own.device), at)));
+                    reported.pairs.insert([lower(&own.device), lower(&other.device)], at);
                 }
                 if faults.devices.get(&far.device).is_some_and(|it| it.is_switch && it.is_absent) {
                     beside.extend(fabric.directory.labelled(&fixed.device).map(|it| (it, at)));
@@ -90,10 +90,10 @@ impl Told {
         }
         for (switch, at) in beside {
             for &near in fabric.survey.neighbours[switch].iter().chain([&switch]) {
-                told.around.insert(lower(&fabric.survey.switch_label(near)), at);
+                reported.around.insert(lower(&fabric.survey.switch_label(near)), at);
             }
         }
-        told
+        reported
     }
 
     /// The peers guess some ports, so a cable between the same two devices counts too.
@@ -119,7 +119,7 @@ impl Told {
         }
     }
 
-    /// The findings that tell all of one that names no cable, if they do.
+    /// For a finding that names no cable, the plans' findings that together say the same, if any do.
     fn whole(&self, finding: &Finding) -> Option<Vec<usize>> {
         let (nodes, switches) = (finding.nodes.iter(), finding.switches.iter());
         let lacking = |name: &str| self.lacking.get(&lower(name)).copied();
@@ -140,21 +140,22 @@ impl Told {
     }
 }
 
+/// Drops from `peers` what the plans' `own` findings say too, and what the plans intend.
 pub fn drop_repeats(
     fabric: &Fabric,
     faults: &Faults,
-    verdicts: &Verdicts,
+    in_place: &InPlace,
     places: &Places,
     own: &mut [Finding],
     peers: &mut Vec<Finding>,
 ) {
-    let told = Told::new(fabric, faults, own);
+    let reported = Reported::new(fabric, faults, own);
     let is_as_planned = |ends: &[End]| {
         let cable = ends.iter().find_map(|end| {
             let switch = fabric.directory.labelled(&end.device)?;
             fabric.far(Plug::Socket((switch, Port::of_name(&end.port))))
         });
-        cable.is_some_and(|(cable, _)| verdicts.is_intended(cable))
+        cable.is_some_and(|(cable, _)| in_place.is_intended(cable))
     };
     let is_intended = |step: &Move| match step {
         Move::Replug { fixed, from, .. } | Move::Remove { fixed, from } => {
@@ -166,7 +167,7 @@ pub fn drop_repeats(
         use Kind::*;
         if finding.kind == SlowLink && finding.cables().next().is_some() {
             // A cable in the wrong switch runs at that switch's rate.
-            return !finding.cables().flatten().all(|end| told.ends.contains_key(end));
+            return !finding.cables().flatten().all(|end| reported.ends.contains_key(end));
         }
         let cables = [Miscabled, RailSwapped, MissingLink, MissingUplink, UnevenUplinks];
         if !cables.contains(&finding.kind) && !matches!(finding.kind, MissingSwitch | UnplacedNode)
@@ -174,41 +175,43 @@ pub fn drop_repeats(
             return true;
         }
         let each: Vec<_> = match finding.moves.is_empty() {
-            true => finding.cables().map(|ends| told.cable(ends.first()?, ends.get(1))).collect(),
-            false => finding.moves.iter().map(|step| told.step(step)).collect(),
+            true => {
+                finding.cables().map(|ends| reported.cable(ends.first()?, ends.get(1))).collect()
+            }
+            false => finding.moves.iter().map(|step| reported.step(step)).collect(),
         };
         let whole = match each.is_empty() {
-            true => told.whole(finding),
+            true => reported.whole(finding),
             false => each.iter().copied().collect(),
         };
-        let is_planned = |step: &Move| told.step(step).is_some() || is_intended(step);
+        let is_planned = |step: &Move| reported.step(step).is_some() || is_intended(step);
         let is_meant = match (finding.kind, finding.moves.is_empty()) {
             (_, false) => finding.moves.iter().all(is_intended),
             (Miscabled | RailSwapped, _) => !each.is_empty() && finding.cables().all(is_as_planned),
             _ => false,
         };
-        if let Some(mut tellers) = whole {
-            tellers.sort_unstable();
-            tellers.dedup();
+        if let Some(mut reporters) = whole {
+            reporters.sort_unstable();
+            reporters.dedup();
             let named: HashSet<_> = finding.nodes.iter().collect();
             // A cable between switches names no node, though its loss can cut some off.
-            if let ([at], MissingUplink) = (&tellers[..], finding.kind) {
+            if let ([at], MissingUplink) = (&reporters[..], finding.kind) {
                 own[*at] = own[*at].clone().with_nodes(finding.nodes.iter().cloned());
             }
-            for at in tellers {
-                let teller = &mut own[at];
-                teller.severity = teller.severity.max(finding.severity);
+            for at in reporters {
+                let kept = &mut own[at];
+                kept.severity = kept.severity.max(finding.severity);
                 // The plan may know the host only by its place.
                 if let ([node], MissingLink) = (&finding.nodes[..], finding.kind)
-                    && !teller.nodes.contains(node)
+                    && !kept.nodes.contains(node)
                 {
-                    *teller = teller.clone().with_nodes([node.clone()]);
+                    *kept = kept.clone().with_nodes([node.clone()]);
                 }
                 if finding.severity > Severity::Info
                     && finding.kind != UnplacedNode
-                    && teller.nodes.iter().all(|node| named.contains(node))
+                    && kept.nodes.iter().all(|node| named.contains(node))
                 {
-                    teller.replaces.get_or_insert(finding.kind);
+                    kept.replaces.get_or_insert(finding.kind);
                 }
             }
             return false;
@@ -228,7 +231,7 @@ pub fn drop_repeats(
 
 /// Leaves a finding about only the moves that it still has.
 fn narrow(finding: &mut Finding, places: &Places) {
-    let ends = finding.moves.iter().flat_map(|it| [Some(it.fixed()), it.from(), it.to()]).flatten();
+    let ends = finding.moves.iter().flat_map(Move::ends);
     let devices: HashSet<_> = ends.map(|end| end.device.as_str()).collect();
     let fixed: HashSet<_> = finding.moves.iter().map(Move::fixed).collect();
     finding.nodes.retain(|node| devices.contains(node.as_str()));

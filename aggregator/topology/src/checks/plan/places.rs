@@ -8,7 +8,7 @@ use crate::{
     model::{End, Finding, Move, Place, Position},
 };
 
-/// No plan has this as a rack or a unit, since cells are trimmed.
+/// Marks a rack or a unit on which the rows disagree. No plan has it, since cells are trimmed.
 const SEVERAL: SmolStr = SmolStr::new_static(" ");
 
 pub struct Places<'a> {
@@ -27,7 +27,7 @@ impl<'a> Places<'a> {
         Self { directory, devices, ends, absent, planned_as }
     }
 
-    /// What a device's rows disagree on is left to each of its ends.
+    /// Where a device's rows disagree on its rack or unit, each end keeps its own.
     pub fn locate_device(&mut self, device: SmolStr, position: &Position) {
         let known = self.devices.entry(device).or_insert_with(|| position.clone());
         for (known, new) in [(&mut known.rack, &position.rack), (&mut known.unit, &position.unit)] {

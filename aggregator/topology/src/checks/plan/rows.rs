@@ -12,7 +12,7 @@ use crate::model::{
 pub struct Rows<'a> {
     pub rows: Vec<Row<'a>>,
     pub devices: Vec<PlannedDevice>,
-    pub labels: Vec<Written<'a>>,
+    pub labels: Vec<WrittenPort<'a>>,
     pub hca_names: HashMap<&'a str, &'a SmolStr>,
     plans: Vec<(&'a str, &'a CablingPlan)>,
 }
@@ -40,7 +40,7 @@ impl Side {
 }
 
 /// A port as a plan spells it.
-pub struct Written<'a> {
+pub struct WrittenPort<'a> {
     /// Without a leading `Port`.
     pub text: &'a str,
     pub label: Label,
@@ -66,7 +66,7 @@ impl<'a> Rows<'a> {
             });
             let devices: Vec<_> = devices.collect();
             let first_label = all.labels.len() as u32;
-            all.labels.extend(plan.ports.iter().map(|port| Written {
+            all.labels.extend(plan.ports.iter().map(|port| WrittenPort {
                 text: without_port(port),
                 label: Label::parse(port),
                 is_logical: plan.logical_ports,

@@ -1,9 +1,12 @@
 //! What a rack is signed off on, and whether the evidence can show it.
 
-use foldhash::HashSet;
 use topofleet_common::{NodeName, report::NvmlOutcome};
 
-use crate::{checks::view::View, infer::survey::Link, model::Kind};
+use crate::{
+    checks::{plan::Named, view::View},
+    infer::survey::Link,
+    model::Kind,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Aspect {
@@ -17,22 +20,10 @@ pub enum Aspect {
     Counters,
 }
 
-/// What the plans and the counters reach.
+/// What the plans and the counters impact.
 pub(super) struct Coverage<'a> {
-    planned: HashSet<String>,
-    is_counted: &'a dyn Fn(&NodeName) -> bool,
-}
-
-impl<'a> Coverage<'a> {
-    pub fn new(view: &View, is_counted: &'a dyn Fn(&NodeName) -> bool) -> Self {
-        let devices = view.working.evidence.plans.values().flat_map(|source| &source.plan.devices);
-        Self { planned: devices.map(|device| short_name(&device.name)).collect(), is_counted }
-    }
-}
-
-/// `gpu01` for `GPU01.hall mlx5_0`, and `leaf03` for `MF0;leaf03:MQM9700/U1`.
-fn short_name(text: &str) -> String {
-    text.trim_start_matches("MF0;").split([' ', '.', ':']).next().unwrap_or(text).to_lowercase()
+    pub planned: Named,
+    pub is_counted: &'a dyn Fn(&NodeName) -> bool,
 }
 
 impl Aspect {
@@ -88,10 +79,9 @@ impl Aspect {
                     links.peek().is_some() && links.all(|link| is_seen(link.switch))
                 }
                 Self::Plan => {
-                    let leaf = |link: &Link| short_name(&survey.switches[link.switch].name);
-                    coverage.planned.contains(&short_name(view.name(host).as_str()))
-                        || (links.peek().is_some()
-                            && links.all(|it| coverage.planned.contains(&leaf(it))))
+                    let Named { hosts, switches } = &coverage.planned;
+                    hosts.contains(&host)
+                        || (links.peek().is_some() && links.all(|it| switches.contains(&it.switch)))
                 }
                 Self::Counters => view.live_report(host).is_some_and(|report| {
                     report.monitoring.as_ref().is_some_and(|it| it.counters)
@@ -99,11 +89,11 @@ impl Aspect {
                 }),
             }
         };
+        // A login node on the same leaves has no GPU to check.
         let is_own = |&&host: &&usize| {
             let machines = working.records[host].group.and_then(|group| view.machines.get(&group));
             machines.is_none_or(|it| it.includes(working, host))
         };
-        // A login node on the same leaves has no GPU to check.
         hosts.iter().filter(is_own).all(of_host)
     }
 }

@@ -17,12 +17,19 @@ use crate::{
 
 pub struct Blame<'a> {
     pub topology: &'a Topology,
-    /// By label: its tier, and the leaf groups beneath it, as the topology numbers them.
-    switches: HashMap<String, (usize, Vec<usize>)>,
+    /// By label, whether in sight or only remembered.
+    switches: HashMap<String, Switch>,
 }
 
+struct Switch {
+    tier: usize,
+    /// The leaf groups beneath it, as the topology numbers them.
+    racks: Vec<usize>,
+}
+
+/// The racks that a finding fails, each on one aspect, and the nodes that it keeps from being ready.
 #[derive(Default)]
-pub struct Reach<'a> {
+pub struct Impact<'a> {
     pub groups: BTreeSet<(usize, Aspect)>,
     pub nodes: Vec<&'a NodeName>,
 }
@@ -42,15 +49,20 @@ impl<'a> Blame<'a> {
         let mut switches = HashMap::default();
         for (id, group) in layout.groups.iter().filter(|it| it.1.kind == GroupKind::Cabled) {
             let gone = group.switches.iter().filter(|it| view.survey.switch(it.guid).is_none());
-            switches.extend(gone.map(|it| (remembered_label(it), (group.tier, of_group(id)))));
+            switches.extend(gone.map(|it| {
+                (remembered_label(it), Switch { tier: group.tier, racks: of_group(id) })
+            }));
         }
         // A family outside the tree comes after those that hang from it.
         let mut of_family = Vec::<Vec<usize>>::new();
         for family in &tiers.families {
-            let below = BTreeSet::from_iter(family.lowers.iter().filter_map(|&it| tiers.heads[it]));
+            let below =
+                BTreeSet::from_iter(family.lowers.iter().filter_map(|&it| tiers.as_upper[it]));
             let below = below.into_iter().filter_map(|at| of_family.get(at)).flatten().copied();
             let leaves = family.group.as_ref().map_or_else(|| below.collect(), of_group);
-            let each = |&at: &usize| (view.survey.switch_label(at), (family.tier, leaves.clone()));
+            let each = |&at: &usize| {
+                (view.survey.switch_label(at), Switch { tier: family.tier, racks: leaves.clone() })
+            };
             switches.extend(family.uppers.iter().map(each));
             of_family.push(leaves);
         }
@@ -60,7 +72,9 @@ impl<'a> Blame<'a> {
             let hosts = survey.links_on(leaf).filter_map(|link| link.host);
             let places = hosts.filter_map(|host| topology.nodes.get(view.name(host)));
             let groups = BTreeSet::from_iter(places.map(|place| place.group));
-            switches.entry(survey.switch_label(leaf)).or_insert((0, Vec::from_iter(groups)));
+            switches
+                .entry(survey.switch_label(leaf))
+                .or_insert(Switch { tier: 0, racks: Vec::from_iter(groups) });
         }
         Self { topology, switches }
     }
@@ -68,11 +82,12 @@ impl<'a> Blame<'a> {
     /// The leaf group of a node or of a leaf switch.
     pub fn group_of(&self, device: &str) -> Option<usize> {
         let of_node = self.topology.nodes.get(device).map(|place| place.group);
-        of_node.or_else(|| self.switches.get(device).filter(|it| it.0 == 0)?.1.first().copied())
+        of_node
+            .or_else(|| self.switches.get(device).filter(|it| it.tier == 0)?.racks.first().copied())
     }
 
     /// `None` for a finding that does not bear on a sign-off.
-    pub fn reach(&self, finding: &'a Finding) -> Option<Reach<'a>> {
+    pub fn impact(&self, finding: &'a Finding) -> Option<Impact<'a>> {
         use Kind::*;
         let serious = finding.severity > Severity::Info;
         let Some(aspect) = Aspect::of(finding.kind) else {
@@ -84,31 +99,33 @@ impl<'a> Blame<'a> {
                 SourceFailed,
                 SourceStale,
             ];
-            return (serious && doubts.contains(&finding.kind)).then(Reach::default);
+            return (serious && doubts.contains(&finding.kind)).then(Impact::default);
         };
         if finding.kind == DomainShort {
             return self.short_domain(finding);
         }
-        let mut reach = Reach::default();
-        // A plan's finding stands for the peers' too, unless the cables are in the right switches.
-        let is_costly =
+        let mut impact = Impact::default();
+        // A cable that differs from the plan also fails the rails, unless it is in the right switch.
+        let changes_switch =
             |step: &Move| step.from().map(|it| &it.device) != step.to().map(|it| &it.device);
-        let costly = aspect == Aspect::Plan
-            && finding.moves.iter().any(|it| it.to().is_some() && is_costly(it));
+        let in_wrong_switch = aspect == Aspect::Plan
+            && finding.moves.iter().any(|it| it.to().is_some() && changes_switch(it));
         for node in &finding.nodes {
             let group = self.topology.nodes.get(node).map(|place| place.group);
-            reach.groups.extend(group.map(|group| (group, aspect)));
-            reach.groups.extend(group.filter(|_| costly).map(|group| (group, Aspect::Rails)));
-            reach.nodes.push(node);
+            impact.groups.extend(group.map(|group| (group, aspect)));
+            impact
+                .groups
+                .extend(group.filter(|_| in_wrong_switch).map(|group| (group, Aspect::Rails)));
+            impact.nodes.push(node);
         }
         let is_node = |device: &str| self.topology.nodes.contains_key(device);
         let cables = finding.cables().map(|ends| Vec::from_iter(ends.iter().map(|it| &*it.device)));
         let mut parts = Vec::from_iter(cables.filter(|ends| !ends.iter().any(|end| is_node(end))));
-        if parts.is_empty() && reach.groups.is_empty() {
+        if parts.is_empty() && impact.groups.is_empty() {
             parts.push(finding.switches.iter().map(String::as_str).collect());
         }
         // An absent switch serves what is below it, and not all that is below the switches above it.
-        let tier = |device: &&str| Some(self.switches.get(*device)?.0);
+        let tier = |device: &&str| Some(self.switches.get(*device)?.tier);
         let bottom = parts.iter().flatten().filter_map(tier).min();
         parts.retain(|devices| {
             let mut tiers = devices.iter().map(tier);
@@ -117,7 +134,7 @@ impl<'a> Blame<'a> {
         // The other branches of a cable's upper switch do not use it.
         for devices in parts {
             let known = Vec::from_iter(devices.iter().filter_map(|&it| self.switches.get(it)));
-            let lowest = known.iter().map(|switch| switch.0).min();
+            let lowest = known.iter().map(|switch| switch.tier).min();
             let is_uplink = known.len() > 1 || aspect == Aspect::Uplinks;
             let above_leaves = lowest > Some(0);
             let aspect = match aspect {
@@ -125,19 +142,22 @@ impl<'a> Blame<'a> {
                 other => other,
             };
             let stops_jobs = finding.severity == Severity::Critical || (is_uplink && !above_leaves);
-            for &group in known.iter().filter(|it| Some(it.0) == lowest).flat_map(|it| &it.1) {
-                reach.groups.extend((costly && is_uplink).then_some((group, Aspect::Uplinks)));
-                if reach.groups.insert((group, aspect)) && stops_jobs {
-                    reach.nodes.extend(&self.topology.groups[group].nodes);
+            for &group in known.iter().filter(|it| Some(it.tier) == lowest).flat_map(|it| &it.racks)
+            {
+                impact
+                    .groups
+                    .extend((in_wrong_switch && is_uplink).then_some((group, Aspect::Uplinks)));
+                if impact.groups.insert((group, aspect)) && stops_jobs {
+                    impact.nodes.extend(&self.topology.groups[group].nodes);
                 }
             }
         }
-        serious.then_some(reach)
+        serious.then_some(impact)
     }
 
     /// A rack that lacks trays fails. One that is partitioned has them all, and a lone server or one
     /// with just half as many is another model.
-    fn short_domain(&self, finding: &Finding) -> Option<Reach<'a>> {
+    fn short_domain(&self, finding: &Finding) -> Option<Impact<'a>> {
         let [Subject::Domain(cluster)] = &finding.subjects[..] else { return None };
         let blocks = self.topology.blocks.iter();
         let own = blocks.filter(|it| it.domain.as_ref().is_some_and(|it| it.cluster == *cluster));
@@ -145,6 +165,6 @@ impl<'a> Blame<'a> {
         let whole = self.topology.block_size;
         let groups = trays.iter().map(|&node| (self.topology.nodes[node].group, Aspect::Nvlink));
         ((2..whole).contains(&trays.len()) && trays.len() * 2 != whole)
-            .then(|| Reach { groups: groups.collect(), nodes: Vec::new() })
+            .then(|| Impact { groups: groups.collect(), nodes: Vec::new() })
     }
 }

@@ -13,7 +13,7 @@ use topofleet_common::{NodeName, SmolStr, natural_order};
 pub use work::Task;
 
 use self::{aspect::Coverage, blame::Blame};
-use super::view::View;
+use super::{plan::Named, view::View};
 use crate::{
     infer::TopologyPlan,
     model::{Finding, UNPLACED},
@@ -59,19 +59,20 @@ impl TopologyPlan {
         is_counted: impl Fn(&NodeName) -> bool,
     ) -> Signoff<'a> {
         let (view, topology) = (View::new(self), &self.topology);
-        let (blame, coverage) = (Blame::new(&view), Coverage::new(&view, &is_counted));
+        let blame = Blame::new(&view);
+        let coverage = Coverage { planned: Named::new(&view), is_counted: &is_counted };
         let mut failures = Vec::from_iter(topology.groups.iter().map(|_| Vec::new()));
         let (mut unready, mut elsewhere, mut faults) =
             (BTreeSet::<&NodeName>::new(), Vec::new(), Vec::new());
         for finding in findings {
-            let Some(reach) = blame.reach(finding) else { continue };
-            for &(group, aspect) in &reach.groups {
+            let Some(impact) = blame.impact(finding) else { continue };
+            for &(group, aspect) in &impact.groups {
                 let message = finding.message.clone();
                 failures[group].push(Failure { aspect, message, finding: Some(finding) });
             }
-            elsewhere.extend(reach.groups.is_empty().then_some(finding));
-            faults.push((finding, reach.groups.first().map(|it| it.0)));
-            unready.extend(reach.nodes);
+            elsewhere.extend(impact.groups.is_empty().then_some(finding));
+            faults.push((finding, impact.groups.first().map(|it| it.0)));
+            unready.extend(impact.nodes);
         }
 
         let mut racks = Vec::new();

@@ -28,7 +28,7 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) -> Vec<usize> {
     let mut reported = Vec::new();
     for (&id, &switches) in groups.iter().filter(|(_, all)| all.iter().all(leads_only_down)) {
         let (group, own_kinds) = (view.group(id), kinds(id));
-        let has_place = switches.iter().any(|&switch| tiers.hangs[switch].is_some());
+        let has_place = switches.iter().any(|&switch| tiers.as_lower[switch].is_some());
         let is_peer = |(other, theirs): &(&GroupId, &&Vec<usize>)| {
             let alike = || {
                 let size = (switches.len(), theirs.len());

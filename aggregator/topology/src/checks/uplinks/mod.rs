@@ -60,7 +60,8 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
 /// Crossed cables are one here and one there.
 fn straddlers(view: &View) -> HashSet<usize> {
     let tiers = &view.tiers;
-    let hung = (0..tiers.hangs.len()).filter(|&at| tiers.hangs[at].and(view.homes[at]).is_some());
+    let hung =
+        (0..tiers.as_lower.len()).filter(|&at| tiers.as_lower[at].and(view.homes[at]).is_some());
     let foreign = |at: usize| {
         view.survey.neighbours[at].iter().filter(|&&far| strays::is_foreign(view, at, far)).count()
     };

@@ -61,7 +61,7 @@ fn looks_deliberate(view: &View, deviation: &Deviation) -> bool {
         .any(|record| record.guid == survey.switches[switch].guid && record.short_since.is_some());
     let load =
         |at: usize| survey.links_on(at).count() + survey.neighbours[at].len() - tiers.total(at);
-    let beside = tiers.hangs[switch].map_or(&[][..], |at| &tiers.families[at].lowers);
+    let beside = tiers.as_lower[switch].map_or(&[][..], |at| &tiers.families[at].lowers);
     let peers = if twins.is_empty() { beside } else { twins };
     let usual_load = usual(peers.iter().map(|&peer| load(peer))).unwrap_or(0);
     let kind = |at: usize| Some(view.machines.get(&view.homes[at]?)?.kind);

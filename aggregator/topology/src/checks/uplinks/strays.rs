@@ -46,7 +46,7 @@ fn ports_above(view: &View, switch: usize) -> Vec<Port> {
 /// Whether a cable leads into another group of the tier above.
 pub fn is_foreign(view: &View, switch: usize, far: usize) -> bool {
     let tiers = &view.tiers;
-    let above = tiers.hangs[switch].map(|family| tiers.families[family].tier);
+    let above = tiers.as_lower[switch].map(|family| tiers.families[family].tier);
     view.homes[far].is_some() && tiers.tier(far) == above && !tiers.leads_up(switch, far)
 }
 

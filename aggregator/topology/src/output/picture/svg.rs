@@ -158,8 +158,7 @@ impl<'a> Picture<'a> {
     }
 }
 
-/// For an element's text. Nothing untrusted goes in an attribute.
-/// For text between the tags of SVG or HTML.
+/// For text between the tags of SVG or HTML. It is not enough for an attribute.
 pub fn escaped(text: &str) -> String {
     let text: String = text.chars().map(visible).collect();
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")

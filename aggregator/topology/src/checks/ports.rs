@@ -1,23 +1,21 @@
-//! What a node's own agent sees to be wrong with it, whatever an older source says.
+//! What a node's own agent sees to be wrong with its ports, whatever an older source says.
 
 use std::{cell::LazyCell, collections::BTreeMap};
 
 use foldhash::HashSet;
 use topofleet_common::{
     SmolStr,
-    report::{Fault, FaultKind, NodeReport, NvmlOutcome},
+    report::{Fault, FaultKind},
 };
 
 use super::{diagnosis::Diagnosis, remedies, view::View};
 use crate::{
-    collections::{grouped, usual},
+    collections::grouped,
     infer::survey::{DataPort, Link},
     model::{End, Finding, Kind, Severity, Subject},
-    wording::{counted, hosts, list},
+    wording::{hosts, list},
 };
 
-const GPU_REMEDY: &str = "Drain the node, and look for the GPU with `lspci` and for an Xid in the kernel log. \
-     Power-cycle the node; then have the GPU or the tray replaced.";
 const INACTIVE_REMEDY: &str = "The cable has a link, so leave it alone. Read the subnet manager's log for this port, \
      and check with `sminfo` that one is running.";
 const PCIE_REMEDY: &str = "Drain the node, and read the link's state with `lspci -vv`. Power-cycle the node; then \
@@ -37,13 +35,13 @@ fn kind_and_remedy(fault: FaultKind) -> (Kind, &'static str) {
 /// Comes after the checks that compare cables, and adds what they have not explained.
 pub fn check(view: &View, diagnosis: &mut Diagnosis) {
     unreported_adapters(view, diagnosis);
-    let told: HashSet<_> = (diagnosis.found.iter())
+    let reported: HashSet<_> = (diagnosis.found.iter())
         .flat_map(|found| found.nodes.iter().map(|node| (found.kind, node.clone())))
         .collect();
     let live_rails = LazyCell::new(|| live_rails(view));
     let mut faults = Vec::new();
     for host in view.scheduled() {
-        let told = |kind: Kind| told.contains(&(kind, view.name(host).clone()));
+        let reported = |kind: Kind| reported.contains(&(kind, view.name(host).clone()));
         for fault in view.own_faults(host) {
             let link = link_of(view, host, fault);
             let matters = link.map_or(fault.vital, |link| link.compute);
@@ -53,16 +51,21 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
                 FaultKind::Down => {
                     ![Kind::MissingLink, Kind::MissingSwitch, Kind::MissingAdapter]
                         .into_iter()
-                        .any(told)
+                        .any(reported)
                         && should_be_up(view, host, fault, &live_rails)
                 }
-                FaultKind::NoDevice => !told(Kind::MissingAdapter) && !told(Kind::MissingLink),
+                FaultKind::NoDevice => {
+                    !reported(Kind::MissingAdapter) && !reported(Kind::MissingLink)
+                }
                 FaultKind::DeadPlane if link.is_none() => {
-                    matters && !told(Kind::MissingLink) && !told(Kind::MissingSwitch)
+                    matters && !reported(Kind::MissingLink) && !reported(Kind::MissingSwitch)
                 }
                 FaultKind::DeadPlane => matters && on_sound_switch,
                 FaultKind::Slow => {
-                    matters && on_sound_switch && !told(Kind::SlowLink) && !told(Kind::Miscabled)
+                    matters
+                        && on_sound_switch
+                        && !reported(Kind::SlowLink)
+                        && !reported(Kind::Miscabled)
                 }
                 FaultKind::Inactive => matters,
                 FaultKind::SlowPcie => true,
@@ -76,19 +79,10 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
     for ((kind, text), nodes) in alike {
         let nodes = BTreeMap::from_iter(nodes);
         for batch in diagnosis.by_rack(view, nodes.keys().copied()) {
-            let faults =
-                batch.iter().flat_map(|&host| nodes[&host].iter().map(move |it| (host, it)));
-            report_own(
-                view,
-                diagnosis,
-                kind,
-                &text,
-                &batch,
-                faults.map(|(host, it)| (host, *it)).collect(),
-            );
+            let faults = batch.iter().flat_map(|&at| nodes[&at].iter().map(move |&it| (at, it)));
+            diagnosis.found.push(finding(view, kind, &text, &Vec::from_iter(faults)));
         }
     }
-    gpus(view, diagnosis);
 }
 
 /// A model of machine, and the PCI address of one of its rails.
@@ -108,7 +102,8 @@ fn live_rails(view: &View) -> HashSet<RailOf> {
     view.scheduled().flat_map(of).collect()
 }
 
-/// Nobody cables three rails of four, but half of them can be by design if no like node has more.
+/// A rail that is down is a fault if most of the node's rails are up, or if a node of the same model
+/// has it up. Otherwise it may be uncabled by design.
 fn should_be_up(view: &View, host: usize, fault: &Fault, live: &HashSet<RailOf>) -> bool {
     let rails = rails(view, host);
     rails.clone().find(|it| Some(&it.device) == fault.port.as_ref()).is_some_and(|port| {
@@ -122,14 +117,8 @@ fn link_of<'a>(view: &View<'a>, host: usize, fault: &Fault) -> Option<&'a Link> 
     survey.links_of(host).find(|link| survey.device(link) == *port)
 }
 
-fn report_own(
-    view: &View,
-    diagnosis: &mut Diagnosis,
-    kind: FaultKind,
-    text: &str,
-    batch: &[usize],
-    faults: Vec<(usize, &Fault)>,
-) {
+/// `faults` are alike, and each comes with its host.
+fn finding(view: &View, kind: FaultKind, text: &str, faults: &[(usize, &Fault)]) -> Finding {
     let links: Vec<_> = faults.iter().filter_map(|&(host, it)| link_of(view, host, it)).collect();
     let in_cable = matches!(kind, FaultKind::Down | FaultKind::DeadPlane | FaultKind::Slow);
     let subjects = faults.iter().filter_map(|&(host, fault)| {
@@ -140,15 +129,16 @@ fn report_own(
             None => Subject::Cable(vec![end]),
         })
     });
-    let ((kind, remedy), nodes) = (kind_and_remedy(kind), view.names(batch.iter().copied()));
+    let mut nodes = view.names(faults.iter().map(|it| it.0));
+    nodes.dedup();
+    let (kind, remedy) = kind_and_remedy(kind);
     let mut message = format!("{}: {text}", hosts(&nodes));
     if !links.is_empty() {
         message += &format!(", on {}", list(links.iter().map(|link| view.socket(link))));
     }
     let finding =
         Finding::new(kind, Severity::Warning, message, remedy).with_nodes(nodes).about(subjects);
-    let finding = remedies::with_repairs(finding);
-    diagnosis.found.push(finding.with_switches(view.labels(links.iter().map(|link| link.switch))));
+    remedies::with_repairs(finding).with_switches(view.labels(links.iter().map(|link| link.switch)))
 }
 
 /// Cables that a source gives a node by name, to a port that its agent does not have, on a
@@ -179,78 +169,5 @@ fn unreported_adapters(view: &View, diagnosis: &mut Diagnosis) {
         let finding =
             Finding::new(Kind::MissingAdapter, Severity::Warning, message, remedies::ADAPTER);
         diagnosis.found.push(finding.with_nodes(view.names([host])));
-    }
-}
-
-/// Nodes with fewer GPUs than their bus or their peers, or whose GPUs lag their peers'.
-fn gpus(view: &View, diagnosis: &mut Diagnosis) {
-    let reports: Vec<_> = view.working.evidence.agents.values().map(|it| &it.report).collect();
-    let report = |host: usize| -> Option<&NodeReport> {
-        view.survey.live_agent(host).and(view.survey.hosts[host].agent).map(|at| reports[at])
-    };
-    let answers =
-        view.scheduled().filter_map(|host| Some((host, report(host)?.nvlink.as_deref()?)));
-    let product =
-        |host: usize| report(host)?.nvlink.as_ref()?.gpus.iter().find_map(|it| it.name.as_ref());
-    let registered: HashSet<_> = answers
-        .clone()
-        .filter(|(_, it)| it.has_registered())
-        .map(|(host, _)| product(host))
-        .collect();
-    let told: HashSet<_> = diagnosis
-        .found
-        .iter()
-        .filter(|it| it.kind == Kind::NvlinkFault)
-        .flat_map(|it| &it.nodes)
-        .collect();
-
-    let counted_gpus = answers
-        .clone()
-        .filter(|(_, it)| matches!(it.outcome, NvmlOutcome::Read | NvmlOutcome::NoGpu));
-    // Servers of one rack can differ by design, and the trays of a domain cannot.
-    let peers = grouped(counted_gpus.map(|(host, nvlink)| {
-        let record = &view.working.records[host];
-        let build = || (record.group, view.model(host), record.cables.len());
-        (
-            record.domain.as_ref().map(|domain| &domain.cluster).ok_or_else(build),
-            (host, nvlink.gpus.len()),
-        )
-    }));
-    let mut short = BTreeMap::new();
-    for (domain, peers) in peers {
-        let counts = peers.iter().map(|peer| peer.1);
-        let whole = if domain.is_ok() { counts.max() } else { usual(counts) }.unwrap_or(0);
-        let Some(&(model, _)) = peers.iter().find(|peer| peer.1 == whole) else { continue };
-        for &(host, count) in peers.iter().filter(|peer| peer.1 < whole) {
-            if product(host).is_none_or(|own| Some(own) == product(model)) {
-                short.insert(
-                    host,
-                    format!("{}, where its peers have {whole}", counted(count, "GPU")),
-                );
-            }
-        }
-    }
-    let mut faults = Vec::new();
-    for (host, nvlink) in answers {
-        let on_the_bus = report(host).and_then(|it| nvlink.shortfall(it.pci.as_ref()?));
-        let explained = nvlink.gpus.is_empty() && told.contains(view.name(host));
-        if let Some(what) = on_the_bus.or(short.remove(&host)).filter(|_| !explained) {
-            faults.push(((Kind::MissingGpu, what, GPU_REMEDY), host));
-        }
-        if nvlink.is_registering()
-            && registered.contains(&product(host))
-            && !told.contains(view.name(host))
-        {
-            let what = "its GPUs have not registered with the fabric manager, as its peers' have";
-            faults.push(((Kind::NvlinkFault, what.into(), remedies::NVLINK), host));
-        }
-    }
-    for ((kind, what, remedy), all) in grouped(faults) {
-        for batch in diagnosis.by_rack(view, all.into_iter()) {
-            let nodes = view.names(batch);
-            let message = format!("{}: {what}", hosts(&nodes));
-            let finding = Finding::new(kind, Severity::Warning, message, remedy);
-            diagnosis.found.push(finding.with_nodes(nodes));
-        }
     }
 }

@@ -29,28 +29,29 @@ pub fn rails_of(survey: &Survey, link: &Link) -> impl Iterator<Item = Rail> {
 pub struct Route {
     /// At least half of the nodes have it, or should.
     pub common: bool,
-    /// Most are in the group's own leaves, as those of a storage port need not be.
+    /// Most of them are in the group's own leaves. A storage port's need not be.
     pub at_home: bool,
     pub leaf: Option<usize>,
 }
 
-/// How the nodes of one leaf group are usually cabled.
-pub struct Habit {
+/// The cabling that most nodes of one leaf group have, by which each of them is judged.
+pub struct Norm {
     pub group: GroupId,
+    /// Its hosts that have a live compute cable.
     pub cabled: Vec<usize>,
-    /// The cables of a whole node, and the model of most that have as many.
-    pub whole: usize,
+    /// How many cables a sound node has, and the model of most that have as many.
+    pub cables: usize,
     pub model: SmolStr,
     /// The same for each model that the group has several of.
     by_model: BTreeMap<SmolStr, usize>,
-    /// The nodes on each switch.
-    pub attendance: Vec<(usize, usize)>,
+    /// How many of those hosts are on each switch.
+    pub nodes_on: Vec<(usize, usize)>,
     /// The cables that a node has to each of the group's leaves.
     pub expected: Vec<(usize, usize)>,
     pub rails: BTreeMap<Rail, Route>,
 }
 
-impl Habit {
+impl Norm {
     pub fn rail(&self, survey: &Survey, link: &Link) -> Option<(Rail, usize)> {
         rails_of(survey, link).find_map(|rail| self.rails.get(&rail)?.leaf.map(|leaf| (rail, leaf)))
     }
@@ -99,19 +100,18 @@ impl Habit {
     /// Adds a rail that other groups have, and that too few nodes of this one do.
     pub fn add_rail(&mut self, view: &View, device: &SmolStr, leaf: usize) {
         self.assign(view, device, leaf);
-
-        self.whole += 1;
-        self.by_model.insert(self.model.clone(), self.whole);
+        self.cables += 1;
+        self.by_model.insert(self.model.clone(), self.cables);
     }
 
     /// The cables that a host should have.
-    pub fn whole_for(&self, view: &View, host: usize) -> usize {
-        self.by_model.get(&view.model(host)).copied().unwrap_or(self.whole)
+    pub fn cables_for(&self, view: &View, host: usize) -> usize {
+        self.by_model.get(&view.model(host)).copied().unwrap_or(self.cables)
     }
 
     /// A login or storage node among GPU nodes has fewer ports by design.
     pub fn is_smaller_machine(&self, view: &View, host: usize) -> bool {
-        view.survey.compute_links(host).count() * 2 <= self.whole && view.model(host) != self.model
+        view.survey.compute_links(host).count() * 2 <= self.cables && view.model(host) != self.model
     }
 
     /// A rail-optimised node has the same port on each of its leaves, next to its neighbours'.
@@ -129,8 +129,8 @@ impl Habit {
     }
 }
 
-/// What a third of the nodes reach, since faults only take cables away. Where most have no more than
-/// half of that, the others are larger machines.
+/// The number of cables of a sound node: one that a third of the nodes have, since faults only take
+/// cables away. If most have half of that or less, the third are larger machines, and the median counts.
 fn whole_count(mut totals: Vec<usize>) -> usize {
     totals.sort_unstable_by(|a, b| b.cmp(a));
     let at = |position| totals.get(position).copied().unwrap_or(0);
@@ -139,7 +139,7 @@ fn whole_count(mut totals: Vec<usize>) -> usize {
     if middle * 2 <= high { middle } else { high }
 }
 
-pub fn habit_of(view: &View, group: GroupId) -> Habit {
+pub fn norm_of(view: &View, group: GroupId) -> Norm {
     let survey = view.survey;
     let cabled = view.cabled(group);
     let totals = cabled.iter().map(|&host| (view.model(host), survey.compute_links(host).count()));
@@ -157,12 +157,12 @@ pub fn habit_of(view: &View, group: GroupId) -> Habit {
         Some((switch, usual(counts.iter().copied()).filter(|_| own)?))
     });
     let expected: Vec<_> = expected.collect();
-    Habit {
+    Norm {
         group,
-        whole,
+        cables: whole,
         model,
         by_model: several.map(|(model, totals)| (model, whole_count(totals))).collect(),
-        attendance: per_switch.iter().map(|(&switch, counts)| (switch, counts.len())).collect(),
+        nodes_on: per_switch.iter().map(|(&switch, counts)| (switch, counts.len())).collect(),
         rails: routes(view, group, &cabled, &expected),
         expected,
         cabled,
