@@ -39,6 +39,8 @@ pub struct View<'a> {
     pub tiers: Tiers,
     /// The compute switches' ports behind which a sweep got no answer, and nothing else shows a cable.
     pub unanswered: BTreeSet<(usize, Port)>,
+    /// The cables that have both ends in one InfiniBand switch, with the lower port first.
+    pub loops: BTreeSet<(usize, [Port; 2])>,
 }
 
 impl<'a> View<'a> {
@@ -58,12 +60,19 @@ impl<'a> View<'a> {
             homes,
             members,
             unanswered: BTreeSet::new(),
+            loops: BTreeSet::new(),
         };
         let ports = survey.sources.iter().flat_map(|(_, source)| &source.data.cabling.unanswered);
         let ports = ports.filter_map(|at| Some((survey.switch(at.switch)?, at.port)));
         view.unanswered = ports
             .filter(|&(at, port)| survey.switches[at].compute && view.is_free(at, port))
             .collect();
+        let loops = survey
+            .loops
+            .iter()
+            .map(|&Trunk { switches: [at, _], ports: [a, b], .. }| (at, [a.min(b), a.max(b)]));
+        // On Ethernet, two switches that share a name look like one with a loop.
+        view.loops = loops.filter(|(at, _)| !survey.switches[*at].guid.is_derived()).collect();
         view
     }
 

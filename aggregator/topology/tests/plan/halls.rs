@@ -7,7 +7,7 @@ use topofleet_common::{
     cabling::{Port, SwitchPort},
     report::Monitoring,
 };
-use topofleet_topology::{Aspect, CablingPlan, End, Evidence, Move, PlanSource};
+use topofleet_topology::{Aspect, CablingPlan, End, Evidence, Finding, Move, PlanSource, Severity};
 
 use crate::{
     agents::{agent, install},
@@ -451,5 +451,37 @@ fn a_stray_uplink_goes_to_the_leaf_whose_port_it_has_above() {
             SwitchPort { switch: guid("leaf-p1u3-r2"), port: Port(30) };
         let remedy = format!("Move the cable in leaf-p1u3-r2 port 30 to {own} port 8.");
         assert!(site.plan().findings().iter().any(|finding| finding.remedy == remedy));
+    }
+}
+
+/// The findings without a plan, and with one of the sound hall.
+fn findings_both_ways(site: &Site) -> [Vec<Finding>; 2] {
+    let plan =
+        PlanSource { plan: CablingPlan::of_snapshot(&hall().evidence()).into(), error: None };
+    [[].into(), [("plan".into(), plan)].into()]
+        .map(|plans| Site::default().plan_from(Evidence { plans, ..site.evidence() }).findings())
+}
+
+#[test]
+fn an_uplink_that_loops_back_to_its_leaf_is_moved_to_its_spine() {
+    let mut site = hall();
+    let at = site.trunk("leaf-p1u1-r0", "spine-p1-s2");
+    site.cabling.trunks[at].ends[1] = SwitchPort { switch: guid("leaf-p1u1-r0"), port: Port(30) };
+    let [fixed, from] = ["8", "30"].map(|port| End::new("leaf-p1u1-r0", port));
+    let expected = [Move::Replug { fixed, from, to: End::new("spine-p1-s2", "1") }];
+    for findings in findings_both_ways(&site) {
+        let [only] = &findings[..] else { panic!("{findings:#?}") };
+        assert_eq!((only.severity, &only.moves[..]), (Severity::Warning, &expected[..]));
+    }
+}
+
+#[test]
+fn a_loop_in_spare_ports_is_a_remark() {
+    let mut site = hall();
+    site.mesh("leaf-p1u1-r0", "leaf-p1u1-r0", 1);
+    for findings in findings_both_ways(&site) {
+        let [only] = &findings[..] else { panic!("{findings:#?}") };
+        assert_eq!(only.severity, Severity::Info);
+        assert_eq!(only.message, "leaf-p1u1-r0 port 11 is cabled to its own switch, in port 12");
     }
 }

@@ -28,8 +28,9 @@ pub struct Fabric<'a> {
     pub directory: &'a Directory<'a>,
     /// The networks that a complete source shows.
     pub surveyed: Vec<Network>,
-    /// The cable in each switch port. Cables are numbered: the links first, then the trunks.
+    /// The cable in each switch port. Cables are numbered: the links, the trunks, then the loops.
     sockets: HashMap<(u32, Port), u32>,
+    loops: Vec<(usize, [Port; 2])>,
     /// The machines that are no hosts of the survey. Their numbers follow the hosts'.
     outsiders: Vec<NodeName>,
     outsider_keys: HashMap<SmolStr, usize>,
@@ -46,6 +47,11 @@ impl<'a> Fabric<'a> {
         sockets.extend(survey.links.iter().map(|link| (link.switch as u32, link.port)).zip(0..));
         for (trunk, cable) in survey.trunks.iter().zip(survey.links.len() as u32..) {
             sockets.extend([0, 1].map(|at| ((trunk.switches[at] as u32, trunk.ports[at]), cable)));
+        }
+        let loops = Vec::from_iter(view.loops.iter().copied());
+        let first_loop = (survey.links.len() + survey.trunks.len()) as u32;
+        for (&(switch, ports), cable) in loops.iter().zip(first_loop..) {
+            sockets.extend(ports.map(|port| ((switch as u32, port), cable)));
         }
         let (mut outsiders, mut outsider_keys) = (Vec::new(), HashMap::default());
         let owners = survey.links.iter().map(|link| {
@@ -72,6 +78,7 @@ impl<'a> Fabric<'a> {
             directory,
             surveyed,
             sockets,
+            loops,
             outsiders,
             outsider_keys,
             owners,
@@ -81,16 +88,18 @@ impl<'a> Fabric<'a> {
     }
 
     pub fn cable_count(&self) -> usize {
-        self.survey.links.len() + self.survey.trunks.len()
+        self.survey.links.len() + self.survey.trunks.len() + self.loops.len()
     }
 
     pub fn plugs(&self, cable: usize) -> [Plug; 2] {
-        match self.survey.links.get(cable) {
-            Some(link) => [Plug::Adapter(cable), Plug::Socket((link.switch, link.port))],
-            None => {
-                let trunk = &self.survey.trunks[cable - self.survey.links.len()];
-                [0, 1].map(|at| Plug::Socket((trunk.switches[at], trunk.ports[at])))
-            }
+        let Survey { links, trunks, .. } = self.survey;
+        if let Some(link) = links.get(cable) {
+            [Plug::Adapter(cable), Plug::Socket((link.switch, link.port))]
+        } else if let Some(trunk) = trunks.get(cable - links.len()) {
+            [0, 1].map(|at| Plug::Socket((trunk.switches[at], trunk.ports[at])))
+        } else {
+            let (switch, ports) = self.loops[cable - links.len() - trunks.len()];
+            ports.map(|port| Plug::Socket((switch, port)))
         }
     }
 

@@ -59,7 +59,10 @@ impl<'a> InPlace<'a> {
             [false, true].map(|trunk| self.rows.rows.iter().any(|it| is_trunk(it) == trunk));
         let others = (0..fabric.cable_count()).filter(|&cable| self.row(cable).is_none());
         let covered = others.map(|cable| fabric.plugs(cable)).filter(|plugs| match *plugs {
-            [Plug::Socket((a, _)), Plug::Socket((b, _))] => has_trunks && named[a] && named[b],
+            // A loop has a finding of its own.
+            [Plug::Socket((a, _)), Plug::Socket((b, _))] => {
+                has_trunks && a != b && named[a] && named[b]
+            }
             [_, Plug::Socket((switch, _))] => has_hosts && named[switch],
             _ => false,
         });

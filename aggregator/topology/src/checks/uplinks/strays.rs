@@ -11,7 +11,7 @@ use crate::{
         replug::{Stray, untangle},
         view::View,
     },
-    model::{Finding, Kind, Severity},
+    model::{End, Finding, Kind, Severity, Subject},
     wording::list,
 };
 
@@ -32,7 +32,11 @@ fn cables(view: &View, switch: usize) -> Vec<Cable> {
             far_port: trunk.ports[1 - near],
         }
     });
-    let mut cables: Vec<_> = each.collect();
+    let loops = view.loops.iter().filter(|it| it.0 == switch && it.1[0] != it.1[1]);
+    let loops = loops.flat_map(|&(far, [a, b])| {
+        [(a, b), (b, a)].map(|(port, far_port)| Cable { port, far, far_port })
+    });
+    let mut cables: Vec<_> = each.chain(loops).collect();
     cables.sort_by_key(|cable| cable.port);
     cables
 }
@@ -68,6 +72,11 @@ pub fn check(
         in_another_pod(view, deviation, straddlers, &mut claimed, &mut strays);
     }
 
+    let loops = view.loops.iter().filter(|&&(switch, [port, _])| {
+        view.survey.switches[switch].compute && !claimed.contains(&(switch, port))
+    });
+    diagnosis.found.extend(loops.map(|&(switch, ports)| idle_loop(view, switch, ports)));
+
     let plugs = Vec::from_iter(strays.iter().map(|(_, stray)| stray.clone()));
     for batch in untangle(view, &plugs) {
         let (batch, moves): (Vec<_>, Vec<_>) =
@@ -95,7 +104,18 @@ pub fn check(
     }
 }
 
-/// Pairs a switch's surplus cables, and those that leave its pod, with the upper switches that it
+/// A loop that stands in for no uplink carries nothing and costs nothing.
+fn idle_loop(view: &View, switch: usize, ports: [Port; 2]) -> Finding {
+    let ends = ports.map(|port| view.end(switch, port));
+    let [End { device, port }, far] = &ends;
+    let message = format!("{device} port {port} is cabled to its own switch, in port {}", far.port);
+    let remedy = "Nothing, if the loop is there for a test. Otherwise take the cable out.";
+    Finding::new(Kind::Miscabled, Severity::Info, message, remedy)
+        .with_switches(view.labels([switch]))
+        .about([Subject::Cable(ends.into())])
+}
+
+/// Pairs a switch's surplus cables, its loops and those that leave its pod, with the upper switches that it
 /// lacks. Each stray comes with the switch at its fixed end.
 fn in_wrong_upper(
     view: &View,
@@ -116,7 +136,7 @@ fn in_wrong_upper(
     });
     for cable in cables {
         let surplus = deviation.surplus.iter().position(|&upper| upper == cable.far);
-        let sideways = lacked.contains(&cable.far)
+        let sideways = (lacked.contains(&cable.far) || cable.far == switch)
             && tiers.tier(cable.far) >= tiers.tier(switch)
             && !tiers.leads_up(switch, cable.far)
             && ports.iter().any(|it| it.0 == cable.port);

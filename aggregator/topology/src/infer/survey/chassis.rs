@@ -138,7 +138,8 @@ fn fold(cabling: &Cabling, chips: &Chips) -> Cabling {
     for trunk in &cabling.trunks {
         let mut ends = trunk.ends.map(|end| socket(&mut folded, end));
         ends.sort();
-        if ends[0].switch != ends[1].switch {
+        // Links between the chips of a chassis are no cables, but a loop on one chip is.
+        if ends[0].switch != ends[1].switch || trunk.ends[0].switch == trunk.ends[1].switch {
             trunks.entry(ends).and_modify(|it| add_plane(it, trunk.rate)).or_insert(trunk.rate);
         }
     }

@@ -120,11 +120,10 @@ impl Survey {
                 self.trunks.reserve(cabling.trunks.len());
                 for trunk in &cabling.trunks {
                     let [near, far] = trunk.ends;
-                    if let (Some(a), Some(b)) = (free(near), free(far))
-                        && a != b
-                    {
+                    if let (Some(a), Some(b)) = (free(near), free(far)) {
                         let ports = [near.port, far.port];
-                        self.trunks.push(Trunk { switches: [a, b], ports, rate: trunk.rate });
+                        let list = if a == b { &mut self.loops } else { &mut self.trunks };
+                        list.push(Trunk { switches: [a, b], ports, rate: trunk.rate });
                     }
                 }
             };

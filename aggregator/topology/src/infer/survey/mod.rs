@@ -51,6 +51,8 @@ pub struct Survey {
     port_names: BTreeMap<Port, SmolStr>,
     /// In no order. A switch's cables to itself are left out.
     pub trunks: Vec<Trunk>,
+    /// Those cables, once for each source that shows them.
+    pub loops: Vec<Trunk>,
     /// For each switch, the far end of each of its trunks.
     pub neighbours: Lists,
     /// In no order.
