@@ -3,6 +3,9 @@
 
 use super::view::View;
 
+/// The racks on each side that one is compared with, which keeps a large hall linear.
+const NEIGHBOURS: usize = 12;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Clue {
     Name,
@@ -38,6 +41,11 @@ impl Clue {
         let [from, to] = peers.map(|peer| self.mark(view, peer));
         analogy(&self.mark(view, own)?, &from?, &to?)
     }
+}
+
+/// A rack, and those that it is compared with.
+pub fn around<T>(all: &[T], at: usize) -> &[T] {
+    &all[at.saturating_sub(NEIGHBOURS)..all.len().min(at + NEIGHBOURS + 1)]
 }
 
 /// How the second mark differs from the first: by how much in each number, and whether in each word.

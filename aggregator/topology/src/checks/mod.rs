@@ -4,6 +4,7 @@
 mod absence;
 mod clouds;
 mod clues;
+mod crossed_rails;
 mod diagnosis;
 mod domains;
 mod gaps;

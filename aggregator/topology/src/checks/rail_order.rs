@@ -3,14 +3,11 @@
 use topofleet_common::{SmolStr, natural_order};
 
 use super::{
-    clues::{Clue, is_of_family, spacing},
+    clues::{Clue, around, spacing},
     norm::Norm,
     view::View,
 };
-use crate::collections::{commonest, grouped, tally};
-
-/// The racks on each side that one is compared with, which keeps a large hall linear.
-const NEIGHBOURS: usize = 12;
+use crate::collections::commonest;
 
 /// A leaf group with one leaf for each rail.
 struct Rack {
@@ -35,19 +32,7 @@ struct Proposal {
     followers: usize,
 }
 
-fn around<T>(all: &[T], at: usize) -> &[T] {
-    &all[at.saturating_sub(NEIGHBOURS)..all.len().min(at + NEIGHBOURS + 1)]
-}
-
 pub fn settle(view: &View, norms: &mut [Norm]) {
-    let lost = Vec::from_iter((0..norms.len()).map(|at| lost_leaves(view, norms, at)));
-    for (norm, lost) in norms.iter_mut().zip(lost) {
-        for (device, own) in lost {
-            let foreign = norm.leaf_of(&device);
-            norm.expected.retain(|it| Some(it.0) != foreign);
-            norm.assign(view, &device, own);
-        }
-    }
     let racks = Vec::from_iter((0..norms.len()).filter_map(|at| rack(view, norms, at)));
     let mut confirmed = vec![false; norms.len()];
     for (at, rack) in racks.iter().enumerate() {
@@ -75,75 +60,6 @@ pub fn settle(view: &View, norms: &mut [Norm]) {
             norm.rails.values_mut().for_each(|rail| rail.leaf = None);
         }
     }
-}
-
-/// Where half or more of a rail's cables are crossed with another rack's, the tree gives the rack no
-/// leaf for it, or the other's. Gives each such device with its own leaf.
-fn lost_leaves(view: &View, norms: &[Norm], at: usize) -> Vec<(SmolStr, usize)> {
-    let (survey, norm) = (view.survey, &norms[at]);
-    let links = norm.cabled.iter().flat_map(|&host| survey.compute_links(host));
-    let away = links.filter(|link| !norm.expects(link.switch));
-    let away = grouped(away.map(|link| (survey.device(link), link.switch)));
-    let peers = around(norms, at).iter().filter(|peer| peer.group != norm.group);
-    let lost = norm.common_devices().filter_map(|(device, route)| {
-        let others = other_rails(norm, device);
-        let strays = tally(away.get(device).into_iter().flatten().copied());
-        let strays = Vec::from_iter(strays.into_iter().map(|it| it.0));
-        let traded = traded_leaf(view, norm, device, peers.clone());
-        if strays.is_empty() && traded.is_none() {
-            return None;
-        }
-        let candidates = tally(strays.iter().copied().chain(traded).chain(route.leaf));
-        // For each clue, the switch that most comparisons with other racks lead to.
-        let found = [Clue::Name, Clue::SpinePort].map(|clue| {
-            let marks = peers.clone().flat_map(|peer| {
-                others.iter().filter_map(move |&(other, leaf)| {
-                    clue.by_analogy(view, leaf, [peer.leaf_of(other)?, peer.leaf_of(device)?])
-                })
-            });
-            let marked = candidates.iter().filter_map(|it| Some((clue.mark(view, it.0)?, it.0)));
-            let marked = grouped(marked);
-            let all = peers.clone().count() * others.len();
-            let (mark, _) = commonest(marks.filter(|mark| marked.contains_key(mark)))
-                .filter(|it| it.1 > 2 && it.1 * 2 >= all)?;
-            let [leaf] = marked[&mark][..] else { return None };
-            Some(leaf)
-        });
-        let leaf = match tally(found.into_iter().flatten())[..] {
-            // One clue alone may be two leaves that are merely labelled wrongly.
-            [(leaf, clues)] => Some(leaf).filter(|leaf| clues > 1 || strays.contains(leaf)),
-            // No other rack tells. Some cables are wrong in any case, and the names say which.
-            [] => traded.filter(|leaf| strays.contains(leaf)),
-            _ => None,
-        }?;
-        (Some(leaf) != route.leaf).then(|| (device.clone(), leaf))
-    });
-    lost.collect()
-}
-
-fn other_rails<'a>(norm: &'a Norm, device: &SmolStr) -> Vec<(&'a SmolStr, usize)> {
-    let others = norm.own_devices().filter(|&other| other != device);
-    others.filter_map(|other| Some((other, norm.leaf_of(other)?))).collect()
-}
-
-/// Another rack's leaf for a device, if that is named like this rack's other leaves, and this rack's
-/// like the other's.
-fn traded_leaf<'a>(
-    view: &View,
-    own: &Norm,
-    device: &SmolStr,
-    mut peers: impl Iterator<Item = &'a Norm>,
-) -> Option<usize> {
-    let name = |leaf| Clue::Name.mark(view, leaf);
-    let fits = |leaf, norm: &Norm| {
-        let others = other_rails(norm, device).into_iter().filter_map(|rail| name(rail.1));
-        is_of_family(&name(leaf)?, &Vec::from_iter(others))
-    };
-    let ours = own.leaf_of(device).filter(|&leaf| fits(leaf, own) == Some(false))?;
-    peers.find_map(|peer| {
-        let theirs = peer.leaf_of(device)?;
-        (fits(theirs, own)? && fits(ours, peer)?).then_some(theirs)
-    })
 }
 
 /// The nodes with a cable in another rail's leaf of their own group.

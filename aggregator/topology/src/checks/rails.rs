@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use topofleet_common::natural_order;
 
 use super::{
+    crossed_rails,
     diagnosis::Diagnosis,
     gaps::find_gaps,
     norm::{Norm, Rail, norm_of, rails_of},
@@ -31,6 +32,7 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
     let groups = view.members.keys().filter(|&&id| view.group(id).kind == GroupKind::Cabled);
     let mut norms: Vec<_> = groups.map(|&id| norm_of(view, id)).collect();
     racks::complete(view, diagnosis, &mut norms);
+    crossed_rails::settle(view, &mut norms);
     rail_order::settle(view, &mut norms);
     let mut misplaced = Vec::new();
     let mut shortfalls = Vec::new();

@@ -236,14 +236,16 @@ impl<'a> View<'a> {
 
     /// The first port that a switch has on most of the switches above it.
     pub fn port_above(&self, switch: usize) -> Option<Port> {
+        // A leaf that the tree has given to a rack of another pod has no uplink into that pod.
+        let is_astray = self.tiers.tier(switch) == Some(0) && self.tiers.total(switch) == 0;
         let ends = self.survey.trunks_at(switch).filter_map(|trunk| {
             let far = usize::from(trunk.switches[0] == switch);
             let upper = trunk.switches[far];
-            self.tiers.leads_up(switch, upper).then_some((upper, trunk.ports[far]))
+            (is_astray || self.tiers.leads_up(switch, upper)).then_some((upper, trunk.ports[far]))
         });
         let ports = grouped(ends).into_values().filter_map(|ports| ports.into_iter().min());
-        let uppers = self.tiers.uplinks[switch].len();
-        commonest(ports).filter(|it| it.1 * 2 > uppers).map(|it| it.0)
+        let ports = Vec::from_iter(ports);
+        commonest(&ports).filter(|it| it.1 * 2 > ports.len()).map(|it| *it.0)
     }
 
     /// How many ports a node has, cabled or not.

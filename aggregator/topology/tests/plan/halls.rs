@@ -376,6 +376,33 @@ fn a_rail_that_is_crossed_with_the_next_rack_moves_no_other_rail() {
 }
 
 #[test]
+fn a_partly_crossed_rail_with_further_faults_names_only_the_trays_that_have_them() {
+    for (racks, trays, crossed, pulled, others) in [
+        (["p1u2", "p3u1"], 4, ["p3u1n4 mlx5_0", "p2u1n2 mlx5_1"], None, "p2u1n2"),
+        (["p3u2", "p1u1"], 3, ["p1u1n1 mlx5_0", "p2u1n6 mlx5_0"], Some("p1u1n5"), "p1u1n5,p2u1n6"),
+        (["p2u1", "p1u1"], 4, ["p1u1n5 mlx5_0", "p1u1n2 mlx5_3"], Some("p2u1n2"), "p1u1n5"),
+        (["p1u1", "p2u2"], 3, ["p1u1n5 mlx5_2", "p1u1n1 mlx5_3"], Some("p1u1n5"), "p1u1n5"),
+    ] {
+        for remembered in [false, true] {
+            let mut site = Site::fat_tree(3, 2, 6, 4, 4);
+            if remembered {
+                site.plan();
+            }
+            for tray in 1..=trays {
+                let [a, b] = racks.map(|rack| format!("{rack}n{tray} mlx5_0"));
+                site.cross(&a, &b);
+            }
+            site.cross(crossed[0], crossed[1]);
+            pulled.iter().for_each(|node| site.cut(&format!("{node} mlx5_0")));
+            let named = site.plan().findings().into_iter().flat_map(|finding| finding.nodes);
+            let [a, b] = racks.map(|rack| format!("{rack}n[1-{trays}]"));
+            let faulty = BTreeSet::from_iter(nodes(&format!("{a},{b},{others}")));
+            assert_eq!(BTreeSet::from_iter(named), faulty, "{racks:?}, remembered: {remembered}");
+        }
+    }
+}
+
+#[test]
 fn trays_with_half_their_cables_crossed_stay_with_those_named_like_them() {
     let mut site = Site::fat_tree(1, 3, 9, 4, 2);
     let sound = site.clone().shape();
