@@ -239,7 +239,7 @@ fn the_messages_on_counters_are_frozen() {
     frozen("counters", CountersRequest { port: Guid(5), switches });
     let read = SwitchCounters::Read { sum: None, ports: vec![(9, totals)] };
     let found = vec![SwitchCounters::Unanswered, SwitchCounters::Unchanged, read];
-    frozen("monitoring", crate::report::Monitoring { counters: true });
+    frozen("monitoring", Monitoring { counters: true });
     frozen("counted", CountersReply::Ok(found));
 }
 
