@@ -8,12 +8,14 @@ use serde::de::DeserializeOwned;
 
 use crate::page;
 
-/// What the tables that can be repeated need before they parse.
+/// What tables need before they parse. `[]` marks one that can be repeated.
 const REQUIRED: &[(&str, &str)] = &[
-    ("cloud", "provider = 'aws'"),
-    ("slurm.topologies", "name = 'a'"),
-    ("slurm.topologies", "plugin = 'tree'"),
-    ("kubernetes.slinky.topologies", "name = 'a'"),
+    ("cloud[]", "provider = 'aws'"),
+    ("slurm.topologies[]", "name = 'a'"),
+    ("slurm.topologies[]", "plugin = 'tree'"),
+    ("kubernetes.slinky.topologies[]", "name = 'a'"),
+    ("standby", "etcd = []"),
+    ("standby", "secret-file = 'a'"),
 ];
 
 /// The names that lead to a key, and for each whether it is a table that can be repeated.
@@ -30,12 +32,13 @@ impl Key {
     }
 
     /// A configuration with only `line` in this key's table. Without a line, it has only the
-    /// repeated tables on the way there.
+    /// tables on the way there that are repeated or need keys.
     fn document(&self, line: Option<&str>) -> String {
         let (mut table, mut inner) = (self.clone(), Vec::from_iter(line.map(String::from)));
         table.0.pop();
         while let Some((name, repeats)) = table.0.last().cloned() {
-            let required = REQUIRED.iter().filter(|(path, _)| repeats && *path == table.dotted());
+            let path = table.dotted() + if repeats { "[]" } else { "" };
+            let required = REQUIRED.iter().filter(|it| it.0 == path);
             inner.extend(required.map(|(_, line)| line.to_string()));
             if repeats {
                 inner = vec![format!("{name} = [{{ {} }}]", inner.join(", "))];
@@ -81,7 +84,8 @@ fn is_default<T: DeserializeOwned + Debug>(key: &Key, cell: &str) -> bool {
     let shown = |line| toml::from_str::<T>(&key.document(line)).map(|it| format!("{it:#?}"));
     let (path, plain) = (key.dotted(), shown(None).unwrap());
     let (table, name) = path.rsplit_once('.').unwrap_or(("", &path));
-    let required = REQUIRED.iter().any(|it| it.0 == table && it.1.starts_with(name));
+    let required =
+        REQUIRED.iter().any(|it| it.0.trim_end_matches("[]") == table && it.1.starts_with(name));
     match cell.split('`').collect::<Vec<_>>()[..] {
         ["", value, ""] => shown(Some(&format!("{name} = {value}"))) == Ok(plain),
         ["Required"] if required => true,
