@@ -45,6 +45,10 @@ pub struct Metadata {
     pub annotations: Labels,
 }
 
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
 /// By name.
 pub type Objects = BTreeMap<String, Object>;
 

@@ -52,7 +52,7 @@ pub struct Lease {
 }
 
 /// A failed request and its verb.
-type Refusal = (&'static str, Failure);
+type FailedRequest = (&'static str, Failure);
 
 impl Lease {
     pub fn new(client: &Client, config: &Config) -> Self {
@@ -97,7 +97,7 @@ impl Lease {
         }
     }
 
-    async fn acquire(&self, seen: &mut (String, Instant)) -> Result<Leadership, Refusal> {
+    async fn acquire(&self, seen: &mut (String, Instant)) -> Result<Leadership, FailedRequest> {
         let start = Instant::now();
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
         let mut spec = json!({
@@ -149,7 +149,7 @@ impl Lease {
         let _ = timeout(RELEASE_TIMEOUT, release).await;
     }
 
-    async fn get(&self) -> Result<Option<Object>, Refusal> {
+    async fn get(&self) -> Result<Option<Object>, FailedRequest> {
         let request = self.resource.request().get(&self.name, &GetParams::default());
         match self.client.send(request.map_err(|error| ("get", error.into()))?).await {
             Err(failure) if failure.code == Some(404) => Ok(None),

@@ -86,7 +86,7 @@ pub async fn run(config: Config, state_dir: PathBuf, link: EngineLink) {
     tokio::select! {
         () = stopped => {}
         () = status::report(&cluster.config, &link, reports) => {}
-        // No task ends by itself. Fail where the daemon sees it, not with one engine silently gone.
+        // A task ends only by a panic. Passing it on stops the daemon, so that no engine is lost unseen.
         Some(Err(error)) = tasks.join_next() => if let Ok(panic) = error.try_into_panic() {
             std::panic::resume_unwind(panic);
         }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use topofleet_topology::{Finding, kubernetes::MANAGED_BY};
 
 use super::{
-    client::{Object, Objects},
+    client::{Object, Objects, name_of},
     config::Config,
     findings,
     mirror::Mirror,
@@ -14,10 +14,6 @@ use super::{
     pass::Pass,
     write::{Action, Write},
 };
-
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
 
 /// The merge patch that turns `present` into `wanted`.
 fn merge_patch(present: &Value, wanted: &Value) -> Value {

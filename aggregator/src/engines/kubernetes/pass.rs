@@ -89,17 +89,17 @@ impl<'a> Pass<'a> {
                     break;
                 }
             }
-            found.extend(self.held_up(&resource, &objects));
+            found.extend(self.stuck_deletion(&resource, &objects));
         } else {
             self.writer.postpone(&resource, &writes);
-            found.extend(self.held_up(&resource, &mirror.state().objects));
+            found.extend(self.stuck_deletion(&resource, &mirror.state().objects));
         }
         self.findings.append(&mut found);
         Ok(())
     }
 
-    /// With the objects that the selector hides, such as one that has lost our label, but that have
-    /// stood in the way of one of these writes.
+    /// Also fetches by name each object whose `create` met a conflict. The selector may hide it, as
+    /// when it has lost our label.
     async fn list(&mut self, resource: &Resource, writes: &[Write]) -> Result<Objects, Failure> {
         let client = &self.cluster.client;
         let (mut objects, _) = client.list(resource, &|_| {}).await?;
@@ -113,7 +113,7 @@ impl<'a> Pass<'a> {
         Ok(objects)
     }
 
-    fn held_up(&self, resource: &Resource, objects: &Objects) -> Option<Finding> {
+    fn stuck_deletion(&self, resource: &Resource, objects: &Objects) -> Option<Finding> {
         let mut ours = objects.values().filter(|object| is_ours(object, &self.cluster.config));
         let held = ours.find(|object| object.metadata.deletion_timestamp.is_some())?;
         Some(findings::finalizer(resource, &held.metadata.name))

@@ -9,10 +9,10 @@ use topofleet_topology::{
 };
 
 use super::{
-    client::{Object, Objects, Resource},
+    client::{Object, Objects, Resource, name_of},
     findings,
     mirror::Mirror,
-    objects::{name_of, replace},
+    objects::replace,
     ownership::is_ours,
     pass::Pass,
     write::Write,

@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use super::client::{Client, Failure, Object, Resource};
+use super::client::{Client, Failure, Object, Resource, name_of};
 
 pub const FIELD_MANAGER: &str = "topofleet";
 
@@ -32,7 +32,7 @@ pub struct Write {
 
 impl Write {
     pub fn create(object: Value) -> Self {
-        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let name = name_of(&object).to_owned();
         Self { name, version: String::new(), action: Action::Create(object) }
     }
 

@@ -22,13 +22,12 @@ use topofleet_common::service::{
     systemd,
 };
 use topofleet_topology::{
-    slurm::{self, Format},
+    slurm::{self, Format, Moves},
     wording::list,
 };
 
 use super::{
     Apply, Config, Scontrol,
-    attempt::Step,
     drains,
     folder::{self, Folder},
     site,
@@ -44,6 +43,16 @@ const LOOK: Duration = Duration::from_millis(200);
 
 /// The hook's output is not used; this only ends one that floods.
 const HOOK_OUTPUT: usize = 64 << 20;
+
+/// What Slurm is told once the file is written.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Step {
+    /// Nothing: it has no need to load the file, or must not yet.
+    Write,
+    Move(Moves),
+    Reconfigure,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Request {

@@ -3,29 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use topofleet_topology::slurm::{
     self, Body, Cluster, Entry, File, Format, Moves, Rendered, Version,
 };
 
-use super::{Config, Scontrol, applier, folder::Folder, scontrol::Running, site::Site};
+use super::{Config, Scontrol, applier::{self, Step}, folder::Folder, scontrol::Running, site::Site};
 
 /// Between looks at a slurmctld that is loading.
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// The old slurmctld may answer once or twice more before the new one takes over.
 const MOST_MISMATCHES: usize = 3;
-
-/// What Slurm is told once the file is written.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Step {
-    /// Nothing: it has no need to load the file, or must not yet.
-    Write,
-    Move(Moves),
-    Reconfigure,
-}
 
 pub struct Attempt<'a> {
     pub config: &'a Config,
@@ -38,7 +27,7 @@ pub struct Attempt<'a> {
 pub struct Failure {
     pub cause: String,
     /// Why undoing it was not complete.
-    pub aftermath: Option<String>,
+    pub undo_error: Option<String>,
     /// slurmctld has not answered since it was reconfigured.
     pub stopped_slurm: bool,
 }
@@ -85,7 +74,7 @@ impl Attempt<'_> {
     }
 
     /// `before` is what [`Self::views`] gave just now.
-    pub async fn take(
+    pub(super) async fn take(
         &self,
         step: &Step,
         before: &[Body],
@@ -161,7 +150,7 @@ impl Attempt<'_> {
                 .await?;
             self.folder.settle()
         };
-        let aftermath = undone.await.err().map(|error| format!("{error:#}"));
-        Failure { cause: format!("{cause:#}"), aftermath, stopped_slurm }
+        let undo_error = undone.await.err().map(|error| format!("{error:#}"));
+        Failure { cause: format!("{cause:#}"), undo_error, stopped_slurm }
     }
 }

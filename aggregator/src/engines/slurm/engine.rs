@@ -12,8 +12,9 @@ use topofleet_topology::{
 };
 
 use super::{
-    Apply, Config, Scontrol, applier,
-    attempt::{Attempt, Step},
+    Apply, Config, Scontrol,
+    applier::{self, Step},
+    attempt::Attempt,
     drains,
     folder::{self, Folder, PROPOSED},
     publisher::Publisher,
@@ -114,7 +115,7 @@ impl Engine {
         let running = self.quarantine(link, pass).await;
         let running = Arc::new(running.map_err(|error| pass.unreachable(&error))?);
         self.report_nodes(link, &running.cluster, revision).await;
-        tidied.map_err(|error| pass.broke(&error))?;
+        tidied.map_err(|error| pass.folder_failed(&error))?;
 
         let about = format!("Slurm {}, {}", running.version, self.config.format);
         let Some(revision) = revision else {
@@ -124,13 +125,13 @@ impl Engine {
             pass.wake_in(wait);
             return Ok(format!("{about}: waiting for the places of new nodes"));
         }
-        let mut site = self.inspect(&running).await.map_err(|error| pass.broke(&error))?;
+        let mut site = self.inspect(&running).await.map_err(|error| pass.folder_failed(&error))?;
         let rendered = self
             .render(&revision.topology, &running, &site)
             .map_err(|error| pass.refused(&error))?;
         pass.findings.extend(rendered.findings.iter().cloned());
         let proposed = self.folder.copy(PROPOSED);
-        folder::write(&proposed, rendered.text.as_bytes()).map_err(|error| pass.broke(&error))?;
+        folder::write(&proposed, rendered.text.as_bytes()).map_err(|error| pass.folder_failed(&error))?;
 
         let (config, scontrol, folder) = (&self.config, &self.scontrol, &self.folder);
         let attempt = Attempt { config, scontrol, folder, rendered: &rendered };

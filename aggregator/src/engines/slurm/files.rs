@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use topofleet_common::text::{self, Limit};
 use topofleet_topology::slurm::{
-    self, Cluster, Conf, ConfReader, Features, File, FileReader, Format,
+    self, Cluster, Conf, ConfReader, Features, File, FileReader,
 };
 
-use super::site::beside;
+use super::paths::{beside, present_file};
 
 /// Sites split a file into a few, or one a rack; more means that a file includes itself.
 const MOST_FILES: usize = 4096;
@@ -55,12 +55,11 @@ fn topology(path: &Path, text: &str, features: Features) -> Result<File> {
 pub(super) fn conf(path: &Path) -> Result<Conf> {
     let read = || {
         let reader = statements_of(path)?;
-        let names = [Format::Yaml, Format::Tree].map(|format| beside(path, format.file_name()));
-        let present = names.iter().find(|path| reader.needs_topology() && path.exists());
+        let present = present_file(path).filter(|_| reader.needs_topology());
         // A fault in that file must not keep a good one from replacing it.
         let present = present.and_then(|path| {
-            let text = text::read_file_within(path, Limit::SLURM).ok()?;
-            topology(path, &text, reader.features().clone()).ok()
+            let text = text::read_file_within(&path, Limit::SLURM).ok()?;
+            topology(&path, &text, reader.features().clone()).ok()
         });
         anyhow::Ok(reader.finish(&present.unwrap_or_default())?)
     };

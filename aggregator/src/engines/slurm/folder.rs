@@ -20,18 +20,18 @@ use topofleet_topology::slurm::{self, Format, Moves};
 /// What topofleet would publish now.
 pub const PROPOSED: &str = "proposed";
 /// The site's own file, as first found.
-pub const SITE: &str = "site";
+const SITE: &str = "site";
 /// Someone's edit, as last found.
 pub const EDITED: &str = "edited";
 /// What topofleet last left in place.
 pub const WRITTEN: &str = "written";
 /// The previous file, while a change is unconfirmed. Empty if there was none.
 pub const UNDO: &str = "undo";
-/// Stands while Slurm has yet to load the file, so that its view is not taken for drift.
+/// Exists while Slurm has yet to load the file, so that its view is not taken for drift.
 pub const AHEAD: &str = "ahead";
 /// The places that topofleet gave nodes with `scontrol update`, whatever the format.
 const MOVED: &str = "moved.json";
-/// Stands while the hook has yet to distribute a restored file.
+/// Exists while the hook has yet to distribute a restored file.
 const RESTORED: &str = "restored";
 /// Its age is the time since the last reconfigure, also across restarts.
 const STAMP: &str = "reconfigured";
@@ -105,11 +105,12 @@ impl Folder {
         remove(&self.copy(RESTORED))
     }
 
-    pub fn mark(&self, suffix: &str, stands: bool) -> Result<()> {
-        if stands { write(&self.copy(suffix), b"") } else { remove(&self.copy(suffix)) }
+    pub fn mark(&self, suffix: &str, exists: bool) -> Result<()> {
+        if exists { write(&self.copy(suffix), b"") } else { remove(&self.copy(suffix)) }
     }
 
-    /// Each node's `Topology=`, where topofleet set it. Without the record, they pass for the site's.
+    /// Each node's `Topology=`, where topofleet set it. Without this record, those places would be
+    /// taken for an administrator's.
     pub fn moved(&self) -> BTreeMap<NodeName, String> {
         let bytes = read(&self.file.with_file_name(MOVED)).ok().flatten().unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()
@@ -123,7 +124,7 @@ impl Folder {
         write(&self.file.with_file_name(MOVED), &serde_json::to_vec(&moved)?)
     }
 
-    /// A reconfigure ends them.
+    /// A reconfigure undoes every `scontrol update` of a node's place.
     pub fn forget_moves(&self) -> Result<()> {
         remove(&self.file.with_file_name(MOVED))
     }

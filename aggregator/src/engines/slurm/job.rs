@@ -72,7 +72,7 @@ pub async fn runs(config: &Config, id: &JobId) -> Result<Vec<Run>> {
     if current.is_empty() || current.iter().any(is_partial) {
         let flags = ["--jobs", &id.0, "--allocations", "--duplicates", "--parsable2"];
         let flags = [&flags[..], &["--format=JobID,State,Start,End,NodeList"]].concat();
-        let accounted = ask(config, &beside(&config.scontrol), &flags).await;
+        let accounted = ask(config, &sacct_command(&config.scontrol), &flags).await;
         let records = accounted.as_deref().map(from_sacct).unwrap_or_default();
         let mut earlier = into_runs(id, &records, wall_time())?;
         for run in runs.iter_mut().filter(|run| run.state == "COMPLETING") {
@@ -97,7 +97,7 @@ pub async fn runs(config: &Config, id: &JobId) -> Result<Vec<Run>> {
 }
 
 /// `sacct` is run as `scontrol` is: from the same folder, or through the same wrapper.
-fn beside(scontrol: &[String]) -> Vec<String> {
+fn sacct_command(scontrol: &[String]) -> Vec<String> {
     let mut words = scontrol.to_vec();
     let Some(word) = words.iter_mut().rfind(|word| Path::new(word).ends_with("scontrol")) else {
         return vec!["sacct".into()];
@@ -224,6 +224,6 @@ mod tests {
         for text in ["", "-a", "1,2", "1_", "1_[2-3]", "+1", "1_+2", "1 2"] {
             assert!(text.parse::<JobId>().is_err(), "{text}");
         }
-        assert_eq!(beside(&["/opt/bin/scontrol".into(), "-Mb".into()]), ["/opt/bin/sacct", "-Mb"]);
+        assert_eq!(sacct_command(&["/opt/bin/scontrol".into(), "-Mb".into()]), ["/opt/bin/sacct", "-Mb"]);
     }
 }

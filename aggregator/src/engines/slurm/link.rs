@@ -13,7 +13,7 @@ use topofleet_common::service::{PUBLIC, mode_of_copy};
 use super::{
     Config, Scontrol,
     folder::{self, Folder, UNDO, WRITTEN},
-    site::{beside, leads_to},
+    paths::{beside, leads_to},
 };
 
 const BACKUP: &str = "before-topofleet";

@@ -1,7 +1,7 @@
 //! The reason by which topofleet knows its own drains: `topofleet: KIND: MESSAGE #CHECK`.
 //!
-//! The check covers the node and the text, so a reason that an administrator has edited, or copied
-//! to another node, is theirs. It needs no record, so the applier can tell too.
+//! CHECK is a hash of the node and the text. A reason that an administrator has edited, or copied to
+//! another node, fails it and counts as the administrator's. The applier can test it with no database.
 
 use ring::digest::{SHA256, digest};
 use topofleet_common::NodeName;

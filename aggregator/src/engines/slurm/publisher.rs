@@ -10,11 +10,13 @@ use topofleet_topology::{Finding, slurm};
 
 use super::{
     Config,
-    attempt::{Attempt, Failure, Step},
+    applier::Step,
+    attempt::{Attempt, Failure},
     folder::{self, AHEAD, Folder, WRITTEN},
     report::{self, Pass, Summary},
     scontrol::Running,
-    site::{self, Allowed, Site},
+    paths::beside,
+    site::{Allowed, Site},
 };
 
 /// Every retry pauses Slurm's RPCs, so a lasting fault is tried about once an hour.
@@ -57,7 +59,7 @@ impl Publisher {
         let Attempt { folder, rendered, .. } = *attempt;
         let views = attempt.views_of(site).await.map_err(|error| pass.unreachable(&error))?;
         let difference = attempt.difference(&views, &running.cluster);
-        let found = found(attempt, running).map_err(|error| pass.broke(&error))?;
+        let found = found(attempt, running).map_err(|error| pass.folder_failed(&error))?;
         let in_place = found == rendered.text && !folder.is_unconfirmed();
         // Slurm's view does not show everything, so the files are compared as well.
         let same_meaning = in_place || slurm::parse(&found) == slurm::parse(&rendered.text);
@@ -100,12 +102,12 @@ impl Publisher {
             tracing::info!(reconfigure, "wrote revision {number} to {}", folder.file.display());
         } else {
             // It may be in place by another's hand, and is ours from now on.
-            folder.confirm(&rendered.text).map_err(|error| pass.broke(&error))?;
+            folder.confirm(&rendered.text).map_err(|error| pass.folder_failed(&error))?;
         }
         self.failed.take_if(|failed| !failed.failure.stopped_slurm);
         self.retries.reset();
         let ahead = difference.is_some() && step == Step::Write;
-        folder.mark(AHEAD, ahead).map_err(|error| pass.broke(&error))?;
+        folder.mark(AHEAD, ahead).map_err(|error| pass.folder_failed(&error))?;
         match (ahead, site.allowed) {
             _ if site.format != attempt.config.format => {
                 Err(format!("the file is in the {} format, which slurm.conf needs", site.format))
@@ -165,7 +167,7 @@ impl Publisher {
 
 /// The file in place. Where a hook stands in for the link, that starts as a copy of the site's.
 fn found(Attempt { config, folder, .. }: &Attempt, running: &Running) -> Result<String> {
-    let theirs = site::beside(&running.slurm_conf, config.format.file_name());
+    let theirs = beside(&running.slurm_conf, config.format.file_name());
     if !folder.file.exists()
         && !folder.copy(WRITTEN).exists()
         && !folder.is_unconfirmed()

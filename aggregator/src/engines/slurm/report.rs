@@ -29,7 +29,7 @@ impl Pass {
         message
     }
 
-    pub fn broke(&mut self, error: &anyhow::Error) -> String {
+    pub fn folder_failed(&mut self, error: &anyhow::Error) -> String {
         let remedy = "Check the rights and the free space of the [slurm] `directory`.";
         self.stop(Kind::SlurmUpdateFailed, format!("{error:#}"), remedy)
     }
@@ -63,8 +63,8 @@ impl Pass {
     }
 }
 
-pub fn failed(Failure { cause, aftermath, stopped_slurm }: &Failure) -> Finding {
-    let undone = aftermath.as_ref().map_or("The previous file is back".into(), |error| {
+pub fn failed(Failure { cause, undo_error, stopped_slurm }: &Failure) -> Finding {
+    let undone = undo_error.as_ref().map_or("The previous file is back".into(), |error| {
         format!("Going back to the previous file also failed: {error}")
     });
     let message = format!("Slurm did not take the new topology: {cause}. {undone}");

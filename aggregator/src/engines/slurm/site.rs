@@ -1,10 +1,6 @@
 //! Slurm's configuration on disk, which is what the next reconfigure or restart will load.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use anyhow::Result;
 use topofleet_common::NodeName;
@@ -18,31 +14,9 @@ use super::{
     Config,
     files::{conf, read_topology},
     folder::{self, Folder},
+    paths::{beside, leads_to, present_file},
     scontrol::Running,
 };
-
-pub(super) fn beside(file: &Path, name: impl AsRef<Path>) -> PathBuf {
-    file.parent().unwrap_or(file).join(name)
-}
-
-/// Whether two paths lead to one place, even if no file is there yet.
-pub(super) fn leads_to(path: &Path, target: &Path) -> bool {
-    let resolve = |path: &Path| {
-        let links = std::iter::successors(Some(path.to_owned()), |path| {
-            fs::read_link(path).ok().map(|next| beside(path, next))
-        });
-        // The kernel's own limit.
-        let end = links.take(40).last()?;
-        Some(end.parent()?.canonicalize().ok()?.join(end.file_name()?))
-    };
-    resolve(path).is_some_and(|end| Some(end) == resolve(target))
-}
-
-/// The topology file that Slurm would load.
-pub fn present_file(slurm_conf: &Path) -> Option<PathBuf> {
-    let paths = [Format::Yaml, Format::Tree].map(|format| beside(slurm_conf, format.file_name()));
-    paths.into_iter().find(|path| path.exists())
-}
 
 /// What a reconfigure would undo now.
 pub(super) fn losses(running: &Running) -> Result<Vec<String>> {
@@ -156,11 +130,11 @@ impl Site {
             self.plugin_changes = finding.is_some();
             return self.limit(Allowed::Write, finding);
         };
-        // No plugin reads no file.
+        // Without a topology plugin, Slurm reads no file.
         if on_disk.is_none_or(|name| ["none", "default", "flat"].contains(&name)) {
             return self.limit(Allowed::Write, Some(finding));
         }
-        // The other plugin dies of a file in the configured format, so one that is there must go.
+        // A file in the configured format would crash the other plugin, so it must be replaced.
         let file = folder::read(&Folder::new(&config.directory, config.format).file).ok().flatten();
         let file = file.and_then(|bytes| slurm::parse(&String::from_utf8_lossy(&bytes)).ok());
         let in_place =

@@ -70,7 +70,8 @@ impl Renderer<'_> {
             unit: unit.clone(),
             leaf: unit.clone(),
         };
-        // The renderer takes pins from nodes. This one is in no file.
+        // The renderer keeps the units that nodes are pinned to, so a stand-in node holds the pins.
+        // It is not among `hosts`, and so is not written.
         let holder = Node { pins: pinned.iter().map(pin).collect(), ..Node::default() };
         cluster.nodes.extend("annotated_nodes".parse().ok().zip(Some(holder)));
 

@@ -45,9 +45,9 @@ pub enum Wait {
 
 /// When each unit of the ConfigMap was first seen in it.
 #[derive(Default)]
-pub struct Written(BTreeMap<Unit, SystemTime>);
+pub struct UnitAges(BTreeMap<Unit, SystemTime>);
 
-impl Written {
+impl UnitAges {
     pub fn update(&mut self, units: BTreeSet<Unit>, now: SystemTime) {
         self.0.retain(|unit, _| units.contains(unit));
         for unit in units {
@@ -126,7 +126,7 @@ mod tests {
         trim(&mut pod);
         let pods = Objects::from([("controller".into(), pod)]);
         let [old, new, other] = ["a", "b", "c"].map(|unit| ("default".into(), unit.into()));
-        let (mut written, start) = (Written::default(), SystemTime::now());
+        let (mut written, start) = (UnitAges::default(), SystemTime::now());
         written.update([old.clone()].into(), start);
         written.update([old.clone(), new.clone()].into(), start + RELOAD);
         let waits =

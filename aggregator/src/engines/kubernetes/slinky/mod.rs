@@ -41,7 +41,7 @@ pub struct History {
     slurmds: pods::Slurmds,
     /// When an annotation last named each unit.
     named_at: BTreeMap<Unit, Instant>,
-    written: loaded::Written,
+    written: loaded::UnitAges,
 }
 
 /// Of the slurmd pods, the ConfigMap, and slurmctld's pods.
@@ -111,7 +111,7 @@ pub async fn sync(
                 "Check namespace and pod-selector in [kubernetes.slinky].",
             )));
         }
-        let mut pinned = lingering(&mut history.named_at, &cluster.nodes.state().objects, &present);
+        let mut pinned = units_in_use(&mut history.named_at, &cluster.nodes.state().objects, &present);
         pinned.extend(places.values().flat_map(|annotation| units(annotation)));
         let rendered = renderer.render(renderer.hosts(), skeleton, &pinned).map_err(unwritable)?;
         pass.findings.extend(rendered.findings);
@@ -119,7 +119,7 @@ pub async fn sync(
         pass.converge(map, &|maps| store(&cluster.config, maps, Some(&rendered.text))).await?;
         file = Some(rendered.file);
     }
-    // The file goes first, for the same reason.
+    // A node may name only units that the file has, so annotations wait for the file.
     if pass.writer.is_up_to_date() {
         // Where the file is someone else's and elsewhere, nothing shows what Slurm has.
         if let Some(file) = file {
@@ -148,7 +148,7 @@ fn defined(file: &slurm::File) -> BTreeSet<Unit> {
 fn hold_back(
     pass: &mut Pass<'_>,
     places: &mut BTreeMap<NodeName, String>,
-    written: &loaded::Written,
+    written: &loaded::UnitAges,
     controllers: &Objects,
 ) {
     let (nodes, map) = (pass.cluster.nodes.state(), &pass.cluster.config.slinky.config_map);
@@ -174,7 +174,7 @@ fn hold_back(
 }
 
 /// The units of the present file that a Node names, or lately did.
-fn lingering(
+fn units_in_use(
     named_at: &mut BTreeMap<Unit, Instant>,
     nodes: &Objects,
     present: &slurm::File,
