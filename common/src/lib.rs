@@ -21,7 +21,7 @@ pub mod wire;
 
 pub use domain::{ClusterUuid, DomainAnswer, DomainId};
 pub use guid::Guid;
-pub use node_name::{NodeName, natural_order};
+pub use node_name::{NodeName, NodeSet, natural_order};
 pub use rate::{Rate, Speed};
 pub use smol_str::SmolStr;
 pub use timestamp::Timestamp;

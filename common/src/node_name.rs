@@ -1,6 +1,6 @@
 //! Node names, and the order that people expect of them.
 
-use std::{cmp::Ordering, fmt, str::FromStr};
+use std::{cmp::Ordering, collections::HashMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,24 @@ impl NodeName {
                 && whole[..start.len()].eq_ignore_ascii_case(start)
         };
         own.eq_ignore_ascii_case(other) || begins(own, other) || begins(other, own)
+    }
+}
+
+/// Names, to be looked up in any spelling that [fits](NodeName::fits).
+#[derive(Debug, Clone, Default)]
+pub struct NodeSet(HashMap<SmolStr, Vec<NodeName>>);
+
+impl NodeSet {
+    pub fn has(&self, node: &NodeName) -> bool {
+        self.0.get(&node.key()).is_some_and(|alike| alike.iter().any(|it| it.fits(node)))
+    }
+}
+
+impl FromIterator<NodeName> for NodeSet {
+    fn from_iter<I: IntoIterator<Item = NodeName>>(nodes: I) -> Self {
+        let mut set = Self::default();
+        nodes.into_iter().for_each(|node| set.0.entry(node.key()).or_default().push(node));
+        set
     }
 }
 
@@ -127,6 +145,10 @@ mod tests {
         assert!(fits("n1", "N1.prod") && fits("n1.prod", "N1") && fits("n1.prod", "n1.PROD"));
         assert!(fits("n1.prod", "n1.prod.example.com") && !fits("n1.pro", "n1.prod.org"));
         assert!(!fits("n1.prod", "n1.lab") && !fits("n1", "n10") && !fits("10", "10.0.0.1"));
+
+        let set = NodeSet::from_iter("n1.prod".parse());
+        let has = ["N1", "n1.prod", "n1.lab"].map(|name| set.has(&name.parse().unwrap()));
+        assert_eq!(has, [true, true, false]);
     }
 
     #[test]

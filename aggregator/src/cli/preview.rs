@@ -92,10 +92,9 @@ impl Preview {
         let topology = &draft.plan.topology;
 
         // The Slurm of this host may be another cluster's than the files describe.
-        let ours: foldhash::HashSet<_> = topology.nodes.keys().map(|name| name.key()).collect();
         let live = super::slurm::ask(&config.slurm, async |slurm: Scontrol| slurm.running().await);
         let live =
-            live.filter(|live| live.cluster.nodes.keys().any(|name| ours.contains(&name.key())));
+            live.filter(|live| live.has_any(topology.nodes.keys()));
         let cluster = cluster.or_else(|| Some(live.as_ref()?.cluster.clone()));
         let format =
             self.format.unwrap_or(if configured { config.slurm.format } else { Format::Block });

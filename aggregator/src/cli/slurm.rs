@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::watch;
 use topofleet_common::{
     NodeName,
@@ -181,11 +181,13 @@ pub fn imex(args: &ImexArgs, topology: &Topology, cluster: Option<&Cluster>) -> 
     let domains = slurm::imex(topology, cluster);
     ensure!(!domains.is_empty(), "no node is in an NVLink domain; give --domains or --reports");
     if let Some(node) = &args.imex_node {
-        let holding = |same: &dyn Fn(&NodeName) -> bool| {
-            domains.iter().find(|domain| domain.nodes.iter().any(same))
+        let exact = domains.iter().find(|domain| domain.nodes.contains(node));
+        let mut fitting = domains.iter().filter(|it| it.nodes.iter().any(|name| name.fits(node)));
+        return match (exact, fitting.next(), fitting.next()) {
+            (Some(domain), ..) | (None, Some(domain), None) => Ok(domain.text.clone()),
+            (None, None, _) => bail!("{node} is in no NVLink domain"),
+            _ => bail!("nodes of several NVLink domains are called {node}; give the whole name"),
         };
-        let domain = holding(&|name| name == node).or(holding(&|name| name.key() == node.key()));
-        return Ok(domain.with_context(|| format!("{node} is in no NVLink domain"))?.text.clone());
     }
     let mut output = String::new();
     for domain in domains {

@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 use topofleet_sim::Spec;
-use topofleet_tests::write;
+use topofleet_tests::{topofleet, write};
 
 use crate::Inputs;
 
@@ -51,4 +51,19 @@ fn imex_lists_go_to_standard_output_or_to_a_folder() {
     );
     let paths = inputs.render("imex", &["--imex-dir", folder.path().to_str().unwrap()]).success();
     assert_eq!(fs::read_to_string(paths.lines().last().unwrap()).unwrap(), second);
+}
+
+#[test]
+fn an_imex_node_of_another_dns_domain_is_another_node() {
+    let folder = tempfile::tempdir().unwrap();
+    let domains = "n1.prod,n2.prod: 3fbfc98b-7f95-4749-ab11-bd351a2aab3e, 1
+n1.lab,n3.lab: 9d0c2a11-64e0-4c1b-8a52-70f6e3c45d18, 1
+";
+    let domains = write(folder.path().join("domains.txt"), domains);
+    let render = ["render", "--format", "imex", "--domains", domains.to_str().unwrap()];
+    let nodes = "--nodes=n1.prod,n2.prod,n1.lab,n3.lab";
+    let of = |node| topofleet(render.into_iter().chain([nodes, "--imex-node", node]));
+    assert_eq!(of("N1.prod").success(), "n1.prod\nn2.prod\n");
+    assert!(of("n2.lab").refusal().contains("in no NVLink domain"));
+    assert!(of("n1").refusal().contains("give the whole name"));
 }

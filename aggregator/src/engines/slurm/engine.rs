@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, sleep};
-use topofleet_common::NodeName;
 use topofleet_topology::{
     Finding, ScheduledNode, Severity, Topology,
     slurm::{self, Cluster, Rendered},
@@ -224,9 +223,8 @@ impl Engine {
     /// The file must suit the Slurm that runs, and the one that slurm.conf now describes.
     fn render(&mut self, topology: &Topology, running: &Running, site: &Site) -> Result<Rendered> {
         let located = topology.nodes.iter().filter(|(_, place)| topology.is_placed(place));
-        let located: BTreeSet<_> = located.map(|(name, _)| name.key()).collect();
         anyhow::ensure!(
-            running.cluster.nodes.keys().map(NodeName::key).any(|key| located.contains(&key)),
+            running.has_any(located.map(|(name, _)| name)),
             "the topology locates none of Slurm's nodes"
         );
         let version = self.config.version.map_or(running.version, |set| set.min(running.version));

@@ -3,9 +3,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use topofleet_common::service::command::{self, Limits, Output};
-use topofleet_topology::hostlist;
-use topofleet_topology::slurm::{self, Body, Cluster, Moves, Pin, Settings, Version};
+use topofleet_common::{NodeName, NodeSet, service::command::{self, Limits, Output}};
+use topofleet_topology::{hostlist, slurm::{self, Body, Cluster, Moves, Pin, Settings, Version}};
 
 use super::{
     Config,
@@ -37,6 +36,14 @@ pub struct Running {
     pub cluster: Cluster,
     pub settings: Settings,
     pub(super) states: States,
+}
+
+impl Running {
+    /// Whether any of these names can be one of Slurm's nodes.
+    pub fn has_any<'a>(&self, mut names: impl Iterator<Item = &'a NodeName>) -> bool {
+        let nodes: NodeSet = self.cluster.nodes.keys().cloned().collect();
+        names.any(|name| nodes.has(name))
+    }
 }
 
 impl Scontrol {

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use topofleet_common::{Guid, NodeName, SmolStr, wire::SweepRequest};
+use topofleet_common::{Guid, NodeName, NodeSet, wire::SweepRequest};
 
 use self::{record::Record, silent::Silent, timer::Timer};
 use super::{
@@ -52,7 +52,7 @@ pub struct Job {
 pub struct Scheduler {
     config: Config,
     /// By [`NodeName::key`].
-    allowed: Option<HashSet<SmolStr>>,
+    allowed: Option<NodeSet>,
     agents: HashMap<NodeName, Sections>,
     record: Record,
     busy: HashSet<NodeName>,
@@ -72,7 +72,7 @@ impl Scheduler {
         allowed: Option<Vec<NodeName>>,
         sources: &BTreeMap<SourceId, Reading>,
     ) -> Self {
-        let allowed = allowed.map(|nodes| nodes.iter().map(NodeName::key).collect());
+        let allowed = allowed.map(NodeSet::from_iter);
         let mut this = Self { config: config.clone(), allowed, ..Self::default() };
         let mut stored: Vec<_> = sources.iter().collect();
         stored.sort_by_key(|(_, reading)| reading.said_at);
@@ -171,7 +171,7 @@ impl Scheduler {
     }
 
     fn may_sweep(&self, node: &NodeName) -> bool {
-        self.allowed.as_ref().is_none_or(|allowed| allowed.contains(&node.key()))
+        self.allowed.as_ref().is_none_or(|allowed| allowed.has(node))
     }
 
     /// The live ports on a fabric, or with `None` on no known one.

@@ -46,7 +46,8 @@ fn sort(nodes: &mut [NodeName]) {
     nodes.sort_unstable_by(|a, b| natural_order(a.as_str(), b.as_str()));
 }
 
-/// Returns the nodes of both sides, and records the others. Case and domain suffix do not count.
+/// Returns the nodes of both sides, and records the others. A name may change its case, or gain or
+/// lose its domain suffix. One with another suffix is another machine.
 fn pair_nodes<'a>(old: &Grouping, new: &'a Grouping, diff: &mut Diff) -> Vec<Common<'a>> {
     let (mut common, mut leftovers) = (Vec::new(), HashMap::<_, (Vec<_>, Vec<_>)>::default());
     let mut before = old.nodes.iter().peekable();
@@ -61,7 +62,9 @@ fn pair_nodes<'a>(old: &Grouping, new: &'a Grouping, diff: &mut Diff) -> Vec<Com
     }
     before.for_each(|gone| leftovers.entry(gone.0.key()).or_default().0.push(gone));
     for (gone, come) in leftovers.into_values() {
-        if let (&[(_, was)], &[(name, is)]) = (&gone[..], &come[..]) {
+        if let (&[(old_name, was)], &[(name, is)]) = (&gone[..], &come[..])
+            && old_name.fits(name)
+        {
             common.push((name, [*was, *is]));
         } else {
             diff.removed.extend(gone.iter().map(|node| node.0.clone()));

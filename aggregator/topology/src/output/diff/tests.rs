@@ -41,6 +41,12 @@ fn names_spellings_and_idle_switches_do_not_count() {
 }
 
 #[test]
+fn a_name_in_another_domain_is_another_node() {
+    let diff = Diff::of(&tree("a=n1.prod,n2"), &tree("a=n1.lab,n2"));
+    assert_eq!((diff.removed, diff.added), (nodes("n1.prod"), nodes("n1.lab")));
+}
+
+#[test]
 fn a_node_that_moves_to_another_pod_is_one_change() {
     let upper = "p:a,b q:c,d top:p,q";
     let old = tree(&format!("a=n1,n2,n3 b=n4,n5 c=n6,n7 d=n8,n9 {upper}"));
