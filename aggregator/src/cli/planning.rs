@@ -138,6 +138,12 @@ impl Planning {
             note("--seed is not used, because the ledger already has names");
         }
         let mut plan = planner.plan(&config.topology, None, now);
+        // `check` has it as a finding, unless it stops for want of any named host.
+        if (access != Access::Read || plan.topology.nodes.is_empty())
+            && let Some(unmatched) = plan.unmatched_name_map()
+        {
+            note(unmatched.message);
+        }
         if let Some(source) = plan.source_of_strangers().filter(|_| !stored_evidence) {
             bail!(
                 "{source} names none of the nodes that the other inputs have; give it the same names"

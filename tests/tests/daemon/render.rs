@@ -48,6 +48,18 @@ fn reports_or_a_name_map_name_what_a_dump_does_not() {
 }
 
 #[test]
+fn a_name_map_that_matches_nothing_is_named() {
+    let site = Site::of_racks(2);
+    let inputs = "--fabric fabric.txt --node-name-map names.txt";
+    write(site.path("names.txt"), "0x1234 \"elsewhere mlx5_0\"\n");
+    assert!(run(&site, &format!("render {inputs}")).stderr.contains("the name map has 1 GUID"));
+    let checked = run(&site, &format!("check {inputs}"));
+    assert!(checked.code == Some(1) && checked.stdout.contains("unknown-name"), "{checked:?}");
+    write(site.path("names.txt"), format!("{} \"leaf\"\n", site.cluster.switches[0].guid));
+    assert!(!run(&site, &format!("check {inputs}")).stdout.contains("name map"));
+}
+
+#[test]
 fn bad_input_gets_one_line_and_loses_nothing() {
     let site = Site::of_racks(2);
     let dump = site.cluster.ibnetdiscover();

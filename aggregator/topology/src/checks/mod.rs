@@ -11,6 +11,7 @@ mod gaps;
 mod gpus;
 mod identity;
 mod machines;
+mod name_map;
 mod norm;
 mod nvlink;
 mod placement;
@@ -43,6 +44,7 @@ const CHECKS: &[fn(&View, &mut Diagnosis)] = &[
     identity::check,
     rails::check,
     unnamed::check,
+    name_map::check,
     absence::check,
     unanswered::check,
     uplinks::check,
