@@ -31,6 +31,8 @@ use crate::{
 
 const MOST_FAULTS: usize = 100;
 const MOST_UNWATCHED: usize = 10;
+/// A fault is seen some time after it begins. A flapping uplink takes about this long.
+const DETECTION_LAG: Duration = Duration::from_secs(15 * 60);
 
 /// How far some nodes are spread, and the faults on them and between them in a span of time
 #[utoipa::path(get, path = "/api/v1/allocation", params(AllocationQuery),
@@ -83,7 +85,14 @@ fn examine(view: &View<'_>, query: &AllocationQuery) -> Reply<model::Allocation>
         topology.nodes.get(*node).is_some_and(|it| topology.is_placed(it) || it.domain.is_some())
     });
     let until = query.until.map_or(now, |it| it.0).max(since);
-    let mut faults = suspects(&store, Nodes::new(known.clone()), known.len() == 1, since, until)?;
+    let between =
+        |since, until| suspects(&store, Nodes::new(known.clone()), known.len() == 1, since, until);
+    let mut faults = between(since, until)?;
+    let mut seen_afterwards = between(until, (until + DETECTION_LAG).min(now).max(until))?;
+    let in_the_run: BTreeSet<_> = faults.iter().map(|fault| &fault.finding.id).collect();
+    seen_afterwards.retain(|fault| !in_the_run.contains(&fault.finding.id));
+    seen_afterwards.truncate(MOST_FAULTS);
+    seen_afterwards.iter_mut().for_each(|fault| fault.percent_of_run = 0);
     let total = faults.len();
     faults.truncate(MOST_FAULTS);
     Ok(model::Allocation {
@@ -99,6 +108,7 @@ fn examine(view: &View<'_>, query: &AllocationQuery) -> Reply<model::Allocation>
         unwatched: unwatched(&store, since, until)?,
         total,
         faults,
+        seen_afterwards,
     })
 }
 

@@ -203,6 +203,27 @@ fn an_allocation_has_the_faults_of_its_time_on_its_nodes_and_paths_likeliest_fir
 }
 
 #[test]
+fn a_fault_first_seen_after_an_allocation_ended_is_listed_apart() {
+    let (mut site, since) = (Site::new(), now());
+    let faults_are = |site: &Site, count| {
+        wait_for("the faults", || site.server.findings("slow-link").len() == count);
+    };
+    site.change(|cluster| cluster.slow_cable(0, 2));
+    faults_are(&site, 1);
+    let route = format!("GET /api/v1/allocation?nodes=gb001-01,gb002-03&since={since}");
+    wait_for("the history", || site.http(&route, &[], "").json()["total"] == 1);
+    let route = format!("{route}&until={}", now());
+    site.change(|cluster| cluster.slow_cable(20, 2));
+    faults_are(&site, 2);
+    let nodes = |list: &str| {
+        let findings = Value::from(each(&site.http(&route, &[], "").json()[list], "finding"));
+        each(&findings, "hostlist")
+    };
+    wait_for("the later fault", || nodes("seen_afterwards") == ["gb002-03"]);
+    assert_eq!(nodes("faults"), ["gb001-01"]);
+}
+
+#[test]
 fn an_allocation_says_when_faults_could_not_be_seen() {
     let (mut site, start) = (Site::new(), now());
     let gaps = |site: &Site, times: &str| {

@@ -217,6 +217,9 @@ pub struct Allocation {
     pub total: usize,
     /// The likeliest cause first.
     pub faults: Vec<Suspect>,
+    /// The faults first seen within 15 minutes after its end. They may have begun while it ran.
+    #[serde(default)]
+    pub seen_afterwards: Vec<Suspect>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -91,15 +91,24 @@ fn faults(screen: &mut Screen, run: &Allocation) {
         0 if is_known => {
             screen.line(PLAIN, "No fault was seen on its nodes or paths while it ran.")
         }
-        0 => screen.line(PLAIN, "It has no fault on the job's nodes or paths."),
+        0 => screen.line(PLAIN, "What is kept shows no fault on its nodes or paths."),
         all => {
             screen.line(BOLD, format!("{} while it ran, likeliest first:", counted(all, "fault")))
         }
     }
+    list(screen, &run.faults, run.total);
+    if let late @ 1.. = run.seen_afterwards.len() {
+        let text = "first seen soon after it ended, which may have begun while it ran:";
+        screen.line(BOLD, format!("{} {text}", counted(late, "fault")));
+        list(screen, &run.seen_afterwards, late);
+    }
+}
+
+fn list(screen: &mut Screen, suspects: &[Suspect], total: usize) {
     screen.gap();
-    run.faults.iter().take(MOST_FAULTS).for_each(|suspect| describe(screen, suspect));
-    if run.total > MOST_FAULTS {
-        screen.line(FAINT, format!("and {} more; see --json", run.total - MOST_FAULTS));
+    suspects.iter().take(MOST_FAULTS).for_each(|suspect| describe(screen, suspect));
+    if total > MOST_FAULTS {
+        screen.line(FAINT, format!("and {} more; see --json", total - MOST_FAULTS));
         screen.gap();
     }
 }
@@ -108,7 +117,8 @@ fn describe(screen: &mut Screen, suspect: &Suspect) {
     let Suspect { likelihood, why, finding, ended, times, percent_of_run } = suspect;
     let place = if finding.above { "on its paths" } else { "on its nodes" };
     screen.put(style(finding.severity), likelihood).put(BOLD, format!(" {}", finding.kind));
-    screen.line(FAINT, format!("  {place}, for {percent_of_run}% of the run"));
+    let share = (*percent_of_run > 0).then(|| format!(", for {percent_of_run}% of the run"));
+    screen.line(FAINT, format!("  {place}{}", share.unwrap_or_default()));
     screen.line(PLAIN, format!("  {}", finding.message));
     let began = finding.since.map(|since| since.to_string()).unwrap_or_default();
     let end = ended.map_or("now".into(), |ended| ended.to_string());
