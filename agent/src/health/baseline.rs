@@ -44,8 +44,8 @@ impl Baseline {
         let by_design =
             [FaultKind::NoDevice, FaultKind::Down, FaultKind::Slow, FaultKind::SlowPcie];
         let faults = now.faults().into_iter().filter(|fault| by_design.contains(&fault.kind));
-        let mut baseline =
-            Self { accepted: faults.map(|fault| fault.text).collect(), ..Self::default() };
+        let accepted = faults.map(|fault| fault.text).chain(now.short_board()).collect();
+        let mut baseline = Self { accepted, ..Self::default() };
         baseline.learn(now);
         baseline
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use topofleet_common::{
     DomainAnswer,
-    report::{Fault, NodeReport, Nvlink, NvmlOutcome, Pci, Rdma, RdmaPort},
+    report::{Fault, Gpu, NodeReport, Nvlink, NvmlOutcome, Pci, Rdma, RdmaPort},
 };
 
 use self::baseline::{Baseline, Memory};
@@ -74,6 +74,18 @@ impl Reading {
         self.pci.rails(&self.rdma).faults(&self.pci, &self.rdma)
     }
 
+    /// A GPU that is off the bus at boot leaves no trace, but NVLink boards have 2, 4, 8 or 16.
+    fn short_board(&self) -> Option<String> {
+        // The A100 is older than NVML's facts about the fabric.
+        let is_on_a_board = |gpu: &Gpu| {
+            gpu.fabric.is_some() || gpu.name.as_ref().is_some_and(|name| name.contains("A100-SXM"))
+        };
+        let (count, gpus) = (self.nvlink.gpus.len(), &self.nvlink.gpus);
+        let whole = count.next_power_of_two();
+        (count < whole && gpus.iter().any(is_on_a_board))
+            .then(|| format!("it has {count} GPUs, where a whole NVLink board has {whole}"))
+    }
+
     fn gpu_faults(&self, baseline: &Baseline) -> Vec<String> {
         use NvmlOutcome::{NoDriver, NoGpu, NoLibrary, Paused, Read};
         let (nvlink, had) = (&*self.nvlink, baseline.gpus);
@@ -86,7 +98,8 @@ impl Reading {
             Read if nvlink.is_registering() && faults.is_empty() => {
                 Some("its GPUs have not registered with the fabric manager".into())
             }
-            Read | NoGpu | Paused => None,
+            Read => self.short_board().filter(|fault| !baseline.accepted.contains(fault)),
+            NoGpu | Paused => None,
             NoLibrary | NoDriver if had == 0 => None,
             _ => Some(nvml::summary(nvlink)),
         };

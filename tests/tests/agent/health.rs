@@ -58,6 +58,17 @@ fn each_fault_makes_a_tray_unfit_with_no_history() {
 }
 
 #[test]
+fn a_gpu_that_was_never_on_the_bus_is_missed_until_that_is_accepted() {
+    let mut node = Node::tray();
+    node.suffer("kind = 'missing-gpu'");
+    for _ in ["with no baseline", "with one that has never had the GPU"] {
+        let line = "unfit: it has 3 GPUs, where a whole NVLink board has 4";
+        assert_eq!(node.health(&[]), (1, line.into()));
+    }
+    assert_eq!((node.health(&["--accept"]).0, node.health(&[]).0), (0, 0));
+}
+
+#[test]
 fn what_the_node_had_is_missed_until_it_is_accepted() {
     let mut node = Node::tray();
     assert_eq!(node.health(&[]).0, 0);
