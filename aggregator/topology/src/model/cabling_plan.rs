@@ -131,16 +131,24 @@ impl PlanBuilder {
         self.plan.parts.push(part.into());
     }
 
-    pub fn has_device(&self, name: &str) -> bool {
-        self.devices.contains_key(name)
-    }
-
-    pub fn has_port(&self, name: &str) -> bool {
-        self.ports.contains_key(name)
+    /// The indexes of an end's device and port, if the plan already has both names.
+    pub fn find(&self, end: &WrittenEnd) -> Option<(u32, u32)> {
+        Some((*self.devices.get(end.device)?, *self.ports.get(end.port)?))
     }
 
     pub fn add(&mut self, ends: [WrittenEnd; 2], network: Option<Network>, row: usize) {
-        let ends = ends.map(|end| self.end(end));
+        self.add_found(ends, [None; 2], network, row);
+    }
+
+    /// As [`Self::add`], with what [`Self::find`] gave for each end.
+    pub fn add_found(
+        &mut self,
+        ends: [WrittenEnd; 2],
+        found: [Option<(u32, u32)>; 2],
+        network: Option<Network>,
+        row: usize,
+    ) {
+        let ends = [0, 1].map(|side| self.end(ends[side], found[side]));
         let part = self.plan.parts.len().saturating_sub(1) as u32;
         self.plan.cables.push(PlannedCable { ends, network, part, row: row as u32 });
     }
@@ -158,10 +166,12 @@ impl PlanBuilder {
         }
     }
 
-    fn end(&mut self, end: WrittenEnd) -> PlannedEnd {
+    fn end(&mut self, end: WrittenEnd, found: Option<(u32, u32)>) -> PlannedEnd {
         let WrittenEnd { device: name, port, rack, unit, role, guid } = end;
-        let device = intern(&mut self.devices, &mut self.plan.devices, name, |name| {
-            PlannedDevice { name, ..PlannedDevice::default() }
+        let (device, port) = found.unwrap_or_else(|| {
+            let new = |name| PlannedDevice { name, ..PlannedDevice::default() };
+            let device = intern(&mut self.devices, &mut self.plan.devices, name, new);
+            (device, intern(&mut self.ports, &mut self.plan.ports, port, |port| port))
         });
         let is_switch = role == Some(Role::Switch);
         let known = &mut self.plan.devices[device as usize];
@@ -169,7 +179,7 @@ impl PlanBuilder {
         let located = !rack.is_empty() || !unit.is_empty();
         PlannedEnd {
             device,
-            port: intern(&mut self.ports, &mut self.plan.ports, port, |port| port),
+            port,
             position: located
                 .then(|| self.position(Position { rack: rack.into(), unit: unit.into() })),
             guid: guid.filter(|_| !is_switch),

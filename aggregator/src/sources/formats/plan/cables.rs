@@ -85,23 +85,21 @@ impl Cables {
                 *text = if *text == DATE { "" } else { excerpt(text) };
             }
         }
-        // A name that the plan already has was judged then.
-        let is_known = |end: &&WrittenEnd| {
-            self.builder.has_port(end.port) && self.builder.has_device(end.device)
-        };
-        let mut new = ends.iter().filter(|end| !is_known(end)).peekable();
-        if new.peek().is_some() {
+        // A name that the plan already has was checked when it was added.
+        let found = ends.each_ref().map(|end| self.builder.find(end));
+        if found.contains(&None) {
             if ends.iter().any(|end| is_service_port(end.port)) {
                 return Ok(());
             } else if ends.iter().any(|end| self.is_on_a_panel(end)) {
                 self.leave_out();
                 return Ok(());
             }
-            new.try_for_each(|end| self.judge(end))?;
+            let mut new = ends.iter().zip(found).filter(|(_, found)| found.is_none());
+            new.try_for_each(|(end, _)| self.check_names(end))?;
         }
         let cables = self.builder.plan.cables.len();
         ensure!(cables < MOST_CABLES, "it is over the limit of {MOST_CABLES} cables");
-        self.builder.add(ends, network, row);
+        self.builder.add_found(ends, found, network, row);
         Ok(())
     }
 
@@ -118,7 +116,7 @@ impl Cables {
             || device.split(|it: char| !it.is_ascii_alphabetic()).any(is_panel)
     }
 
-    fn judge(&self, &WrittenEnd { device, port, .. }: &WrittenEnd) -> Result<()> {
+    fn check_names(&self, &WrittenEnd { device, port, .. }: &WrittenEnd) -> Result<()> {
         let (name, label) = (excerpt(device), excerpt(port));
         ensure!(
             device.len().max(port.len()) <= LONGEST_NAME,
