@@ -1,9 +1,9 @@
 //! Runs each probe at its own pace, so that one that hangs delays no other section.
 
-use std::{future::Future, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use tokio::{sync::watch, task::JoinSet, time};
+use tokio::{sync::{mpsc, oneshot, watch}, task::JoinSet, time};
 use topofleet_common::{
     DomainAnswer, NodeName,
     report::{Monitoring, Neighbours, NodeReport, NvmlOutcome},
@@ -73,7 +73,7 @@ impl Agent {
     /// Says goodbye to the aggregator once `stop` ends.
     pub async fn run_until(self, stop: impl Future<Output = ()>) {
         let mut link = self.dialer.link(self.report.subscribe());
-        let fabric = Fabric::new(&self.config);
+        let fabric = self.config.fabric();
         let ports = watch::Sender::new(Arc::<Snapshot>::default());
         let found = |ports, lldp| {
             self.publish(|report| &mut report.lldp, lldp);
@@ -89,54 +89,50 @@ impl Agent {
                 }
             }
         };
-        let requests = async {
-            let (mut sweeps, mut readings) = (JoinSet::new(), JoinSet::new());
-            while let Some(request) = link.requests.recv().await {
-                while sweeps.try_join_next().is_some() {}
-                while readings.try_join_next().is_some() {}
-                match request {
-                    Request::Probe => self.rescan.ask(),
-                    Request::Counters { request, mut reply } => {
-                        let (fabric, ports) = (fabric.clone(), ports.borrow().clone());
-                        readings.spawn(async move {
-                            tokio::select! {
-                                result = fabric.counters(&ports.rdma.ports, request) => {
-                                    let _ = reply.send(result);
-                                }
-                                () = reply.closed() => {}
-                            }
-                        });
-                    }
-                    Request::Sweep { reply, .. } if !sweeps.is_empty() => {
-                        let _ = reply.send(Err("it is already sweeping".into()));
-                    }
-                    Request::Sweep { request, mut reply } => {
-                        let (fabric, ports) = (fabric.clone(), ports.borrow().clone());
-                        sweeps.spawn(async move {
-                            tokio::select! {
-                                result = fabric.sweep(&ports.rdma.ports, request) => {
-                                    let _ = reply.send(result.map_err(|error| format!("{error:#}")));
-                                }
-                                () = reply.closed() => {}
-                            }
-                        });
-                    }
-                }
-            }
-        };
         tokio::select! {
             () = self.watch_nvlink(nvlinks) => {}
             () = counters::watch(&self.config.counters, sysfs_root, ports.subscribe(), changes) => {}
             () = self.watch_ports(&ports) => {}
-            () = neighbours::watch(&self.config, &fabric, ports.subscribe(), &self.rescan, found) => {}
+            () = neighbours::watch(&self.config.lldp, sysfs_root, &fabric, ports.subscribe(), &self.rescan, found) => {}
             () = self.watch_pci(ports.subscribe()) => {}
             () = self.watch_cloud() => {}
             () = health::serve(self.config.link.state_dir.as_deref(), self.reports()) => {}
             () = status => {}
-            () = requests => {}
+            () = self.answer(&mut link.requests, &fabric, ports.subscribe()) => {}
             () = stop => {}
         }
         link.close().await;
+    }
+
+    /// Ends with the link.
+    async fn answer(
+        &self,
+        requests: &mut mpsc::Receiver<Request>,
+        fabric: &Fabric,
+        ports: watch::Receiver<Arc<Snapshot>>,
+    ) {
+        let (mut sweeps, mut readings) = (JoinSet::new(), JoinSet::new());
+        while let Some(request) = requests.recv().await {
+            while sweeps.try_join_next().is_some() {}
+            while readings.try_join_next().is_some() {}
+            let (fabric, ports) = (fabric.clone(), ports.borrow().clone());
+            match request {
+                Request::Probe => self.rescan.ask(),
+                Request::Counters { request, reply } => {
+                    let reading = async move { fabric.counters(&ports.rdma.ports, request).await };
+                    readings.spawn(reply_with(reply, reading));
+                }
+                Request::Sweep { reply, .. } if !sweeps.is_empty() => {
+                    let _ = reply.send(Err("it is already sweeping".into()));
+                }
+                Request::Sweep { request, reply } => {
+                    sweeps.spawn(reply_with(reply, async move {
+                        let result = fabric.sweep(&ports.rdma.ports, request).await;
+                        result.map_err(|error| format!("{error:#}"))
+                    }));
+                }
+            }
+        }
     }
 
     /// True if the section changed.
@@ -157,7 +153,7 @@ impl Agent {
 
     async fn watch_nvlink(&self, mut nvlinks: counters::Nvlinks) {
         let mut rescans = self.rescan.listen();
-        let mut prober = nvml::Prober::new(&self.config);
+        let mut prober = self.config.prober();
         prober.reads_links = self.config.counters.enabled;
         loop {
             let nvlink = prober.probe().await;
@@ -221,6 +217,14 @@ impl Agent {
     }
 }
 
+/// Drops `work` if the aggregator stops waiting for it.
+async fn reply_with<T>(mut reply: oneshot::Sender<T>, work: impl Future<Output = T>) {
+    tokio::select! {
+        result = work => drop(reply.send(result)),
+        () = reply.closed() => {}
+    }
+}
+
 fn first_report(node: NodeName, config: &Config) -> NodeReport {
     NodeReport {
         host: Some(Arc::new(host::read(&config.sysfs.root))),
@@ -236,13 +240,13 @@ pub async fn report(config: &Config) -> Result<NodeReport> {
     let network = async {
         let rdma = rdma::read(&config.sysfs).await;
         let mut attachments = neighbours::Attachments::default();
-        let mut ports = attachments.update(&Fabric::new(config), &rdma.clone().into()).await;
+        let mut ports = attachments.update(&config.fabric(), &rdma.clone().into()).await;
         let (ethernet, lldp) =
             lldp::neighbours(&config.lldp, &config.sysfs.root, &rdma.ports).await;
         ports.extend(ethernet);
         (pci::read(&config.sysfs, &rdma).await, rdma, Neighbours { ports }, lldp)
     };
-    let mut prober = nvml::Prober::new(config);
+    let mut prober = config.prober();
     let cloud = cloud::read(&config.cloud, &config.sysfs.root);
     let (nvlink, (pci, rdma, neighbours, lldp), cloud) =
         tokio::join!(prober.probe(), network, cloud);

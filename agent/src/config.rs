@@ -1,12 +1,10 @@
 //! The agent's settings: one TOML table for each module that has any.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use topofleet_common::NodeName;
 
-use crate::{cloud, counters, host, infiniband, link, lldp, nvml, rdma};
+use crate::{cloud, counters, host, infiniband, limits::within, link, lldp, nvml, rdma};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -34,6 +32,14 @@ impl Config {
         self.infiniband.validate()
     }
 
+    pub(crate) fn fabric(&self) -> infiniband::Fabric {
+        infiniband::Fabric::new(self.infiniband.clone(), self.sysfs.root.clone())
+    }
+
+    pub(crate) fn prober(&self) -> nvml::Prober {
+        nvml::Prober::new(self.nvml.clone(), self.link.state_dir.as_deref())
+    }
+
     pub fn node_name(&self) -> Result<NodeName> {
         match &self.node_name {
             Some(name) => Ok(name.clone()),
@@ -52,9 +58,3 @@ impl Config {
     }
 }
 
-pub(crate) fn within(key: &str, value: Duration, least: &str, most: &str) -> Result<()> {
-    let range = humantime::parse_duration(least)?..=humantime::parse_duration(most)?;
-    let shown = humantime::format_duration(value);
-    ensure!(range.contains(&value), "`{key}` is {shown}, and must be from {least} to {most}");
-    Ok(())
-}

@@ -1,10 +1,11 @@
-//! Which machine this is.
+//! Which machine this is, and where its tools are.
 
-use std::{fs, path::Path};
+use std::{env, fs, path::Path};
 
+use anyhow::Result;
 use nix::sys::utsname::uname;
 use sysinfo::System;
-use topofleet_common::{SmolStr, report::Host};
+use topofleet_common::{SmolStr, report::Host, service::command::{self, Command}};
 
 /// What boards ship with when their maker set no UUID.
 const PLACEHOLDER_UUIDS: [&str; 4] = [
@@ -29,6 +30,14 @@ pub fn read(sysfs_root: &Path) -> Host {
         architecture: System::cpu_arch().into(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
     }
+}
+
+/// A program that may live in sbin, which an ordinary user's path lacks.
+pub fn admin_command(words: &[String]) -> Result<Command> {
+    let mut program = command::from_words(words)?;
+    let path = env::var("PATH").unwrap_or_else(|_| "/usr/bin".into());
+    program.env("PATH", format!("{path}:/usr/sbin:/sbin"));
+    Ok(program)
 }
 
 /// `None` also for words such as `uninitialized` and `Not Settable`.

@@ -2,20 +2,22 @@
 
 mod agent;
 pub mod cli;
-pub mod cloud;
+mod cloud;
 mod config;
-pub mod counters;
+mod counters;
 mod health;
 pub mod heap;
 mod host;
 pub mod infiniband;
+mod limits;
 pub mod link;
 pub mod lldp;
 mod neighbours;
 pub mod nvml;
 mod pci;
-pub mod rdma;
+mod rdma;
 mod rescan;
+mod sysfs;
 
 pub use agent::{Agent, report};
 pub use config::Config;

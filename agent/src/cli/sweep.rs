@@ -8,13 +8,13 @@ use topofleet_common::{Guid, cabling::Cabling, ibnetdiscover};
 use super::{note, print};
 use crate::{
     Config,
-    infiniband::{self, Fabric},
+    infiniband,
     rdma,
 };
 
 pub async fn run(config: &Config, device: Option<&str>) -> Result<ExitCode> {
     config.validate()?;
-    let (fabric, rdma) = (Fabric::new(config), rdma::read(&config.sysfs).await);
+    let (fabric, rdma) = (config.fabric(), rdma::read(&config.sysfs).await);
     let chosen: Vec<_> = (rdma.ports.iter().filter(|port| infiniband::can_query(port)))
         .filter(|port| device.is_none_or(|device| port.device == device))
         .collect();

@@ -13,7 +13,7 @@ use topofleet_common::{
 };
 
 use self::http::{Address, Service};
-use crate::{config::within, rescan::Listener};
+use crate::{limits::within, rescan::Listener};
 
 /// A place is often given only some seconds after an instance starts.
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -125,7 +125,7 @@ pub(crate) async fn watch(
         tokio::time::sleep(REST).await;
         rescans.wait(pause.saturating_sub(REST)).await;
     }
-    // It ends what an earlier configuration reported.
+    // There is no service to ask, so withdraw what an earlier configuration reported.
     publish(Cloud::default());
     std::future::pending().await
 }

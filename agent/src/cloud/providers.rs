@@ -35,7 +35,7 @@ pub async fn read(provider: Provider, service: &Service) -> Result<Instance> {
     Ok(instance)
 }
 
-/// Unlike the page that a proxy shows.
+/// Tells an ID from the error page of a proxy.
 fn is_id(text: &str) -> bool {
     text.len() <= LONGEST_ID && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'<')
 }

@@ -11,6 +11,8 @@ use topofleet_common::{
     service::command::{self, Limits},
 };
 
+use crate::host::admin_command;
+
 /// After error correction. Corrected bits always rise on a sound link.
 const SYMBOL_ERRORS: [&str; 2] = ["rx_pcs_symbol_err_phy", "rx_symbol_err_phy"];
 /// mlx5 prints some dozens of lines for each of up to 256 queues.
@@ -18,9 +20,9 @@ const LIMITS: Limits = Limits { deadline: Duration::from_secs(5), output: 2 << 2
 
 /// Each interface's symbol errors, as of its latest frame that failed a check.
 #[derive(Default)]
-pub(super) struct Phys(BTreeMap<SmolStr, u64>);
+pub(super) struct SymbolErrors(BTreeMap<SmolStr, u64>);
 
-impl Phys {
+impl SymbolErrors {
     /// Where the driver does not count symbol errors, the rise stays as it is.
     pub async fn attribute(&mut self, words: &[String], interface: &SmolStr, rise: &mut Rise) {
         let Some(total) = symbol_errors(words, interface).await else { return };
@@ -34,11 +36,8 @@ impl Phys {
 }
 
 async fn symbol_errors(words: &[String], interface: &str) -> Option<u64> {
-    let mut program = command::from_words(words).ok()?;
-    // It lives in sbin, which an ordinary user's path lacks.
-    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into());
-    program.arg(interface).env("PATH", format!("{path}:/usr/sbin:/sbin"));
-    let output = command::run(&mut program, LIMITS).await.and_then(command::Output::success);
+    let mut program = admin_command(words).ok()?;
+    let output = command::run(program.arg(interface), LIMITS).await.and_then(command::Output::success);
     let output = output.inspect_err(|error| tracing::debug!("{error:#}")).ok()?;
     let total = |line: &str| {
         let (name, total) = line.split_once(':')?;

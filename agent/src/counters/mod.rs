@@ -55,8 +55,8 @@ pub(crate) async fn watch(
     if !config.enabled {
         return link.closed().await;
     }
-    let (mut reader, mut phys) = (Reader::new(sysfs_root), ethtool::Phys::default());
-    let (started, mut seen) = (Instant::now(), Downs::default());
+    let (mut reader, mut symbol_errors) = (Reader::new(sysfs_root), ethtool::SymbolErrors::default());
+    let (started, mut seen) = (Instant::now(), LinkDowns::default());
     // There is nothing to read until the ports are known.
     let _ = ports.changed().await;
     // While nothing can be sent nothing is read, so the next rise covers the whole gap.
@@ -75,7 +75,7 @@ pub(crate) async fn watch(
             if let LocalPort::Rdma { interface: Some(interface), .. } = port
                 && rise.of(Counter::Receive) > 0
             {
-                phys.attribute(&config.ethtool_command, interface, rise).await;
+                symbol_errors.attribute(&config.ethtool_command, interface, rise).await;
             }
         }
         if changes.is_empty() {
@@ -92,12 +92,12 @@ pub(crate) async fn watch(
 
 /// How often each port was seen to go down, which stands in for a counter that is full.
 #[derive(Default)]
-struct Downs {
+struct LinkDowns {
     up: Vec<SmolStr>,
     counts: BTreeMap<SmolStr, u32>,
 }
 
-impl Downs {
+impl LinkDowns {
     fn follow(&mut self, rdma: &Rdma) {
         let (up, down): (Vec<_>, Vec<_>) = rdma.ports.iter().partition(|port| port.is_up());
         for name in down.iter().map(|port| port.name()).filter(|name| self.up.contains(name)) {

@@ -12,7 +12,7 @@ use topofleet_common::{
     report::{LinkLayer, PortRole, Rdma, RdmaPort},
 };
 
-use crate::{lldp::physical_interfaces, rdma::text};
+use crate::{lldp::physical_interfaces, sysfs::text};
 
 /// The link's going down is read last, so that it is never behind the errors that it causes.
 const FILES: [(Counter, &str); 5] = [
@@ -32,7 +32,7 @@ enum Folder {
 }
 
 impl Folder {
-    /// The report will not do: it has no member of a bond, and holds a flapping port still.
+    /// Read here, because the report omits a bond's members and damps a flapping port.
     fn is_up(&self) -> bool {
         let state = match self {
             Self::Port(counters) => counters.with_file_name("state"),
@@ -137,7 +137,7 @@ impl Reader {
                     let rise = rise.get_or_insert(Rise { span, ..Rise::default() });
                     rise.counts[Counter::Downed as usize] = downs;
                 }
-                // The port's state takes that counter's place, so its silence still means something.
+                // Drops are then counted from the port's state, so that counter never counts as full.
                 rise.iter_mut().for_each(|rise| rise.full[Counter::Downed as usize] = false);
                 rise
             });

@@ -13,7 +13,7 @@ struct Node {
     root: TempDir,
     rdma: Rdma,
     reader: Reader,
-    seen: Downs,
+    seen: LinkDowns,
 }
 
 impl Node {
@@ -30,7 +30,7 @@ impl Node {
         };
         let root = TempDir::new().unwrap();
         let rdma = Rdma { ports: ports.iter().map(port).collect(), errors: Vec::new() };
-        Self { reader: Reader::new(root.path()), root, rdma, seen: Downs::default() }
+        Self { reader: Reader::new(root.path()), root, rdma, seen: LinkDowns::default() }
     }
 
     fn write(&self, path: &str, value: impl ToString) {
@@ -134,11 +134,11 @@ fn a_ports_state_stands_in_for_a_full_count_of_flaps() {
 
 #[tokio::test]
 async fn frames_that_fail_with_no_symbol_error_are_not_this_cables() {
-    let mut phys = ethtool::Phys::default();
+    let mut symbol_errors = ethtool::SymbolErrors::default();
     let mut attribute = async |statistics: &str| {
         let mut rise = Rise { counts: [0, 40, 0, 0, 0, 0], ..Rise::default() };
         let words = ["sh", "-c", &format!("printf '{statistics}'")].map(String::from);
-        phys.attribute(&words, &"eth0".into(), &mut rise).await;
+        symbol_errors.attribute(&words, &"eth0".into(), &mut rise).await;
         [Counter::Symbol, Counter::Receive].map(|counter| rise.of(counter))
     };
     let mlx5 =

@@ -98,14 +98,14 @@ impl Baseline {
 }
 
 /// A baseline and its file, which `health --accept` replaces under a running agent.
-pub(super) struct Memory {
+pub(super) struct BaselineFile {
     path: Option<PathBuf>,
     /// What the file held when it was last read or written.
     stored: Option<Baseline>,
     baseline: Baseline,
 }
 
-impl Memory {
+impl BaselineFile {
     pub fn new(state_dir: Option<&Path>) -> Self {
         let path = state_dir.map(|folder| folder.join(FILE));
         Self { path, stored: None, baseline: Baseline::default() }

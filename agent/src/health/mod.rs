@@ -12,7 +12,7 @@ use topofleet_common::{
     report::{Fault, Gpu, NodeReport, Nvlink, NvmlOutcome, Pci, Rdma, RdmaPort},
 };
 
-use self::baseline::{Baseline, Memory};
+use self::baseline::{Baseline, BaselineFile};
 pub(crate) use self::socket::serve;
 use crate::{Config, nvml, pci, rdma};
 
@@ -39,11 +39,11 @@ pub(crate) async fn verdict(config: &Config, accept: bool) -> Result<Verdict> {
         return Ok(verdict);
     }
     config.sysfs.validate()?;
-    let (now, mut memory) = (Reading::probe(config).await, Memory::new(state_dir));
+    let (now, mut file) = (Reading::probe(config).await, BaselineFile::new(state_dir));
     if accept {
-        memory.replace(Baseline::accepting(&now))?;
+        file.replace(Baseline::accepting(&now))?;
     }
-    Ok(now.judge(memory.update(&now)))
+    Ok(now.judge(file.update(&now)))
 }
 
 impl Reading {
@@ -60,7 +60,7 @@ impl Reading {
             rdma.errors.extend(pci.is_none().then(|| "reading the PCI tree hangs".into()));
             (rdma, pci.unwrap_or_default())
         };
-        let mut prober = nvml::Prober::new(config);
+        let mut prober = config.prober();
         let (nvlink, (rdma, pci)) = tokio::join!(prober.probe(), sysfs);
         Self { nvlink: nvlink.into(), rdma: rdma.into(), pci: pci.into() }
     }

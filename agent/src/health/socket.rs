@@ -17,7 +17,7 @@ use tokio::{
 };
 use topofleet_common::report::{NodeReport, NvmlOutcome};
 
-use super::{Memory, Reading, Verdict};
+use super::{BaselineFile, Reading, Verdict};
 
 /// An agent that takes longer is stopped or still starting, and the caller probes for itself.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -51,7 +51,7 @@ fn listen(state_dir: &Path) -> io::Result<UnixListener> {
 pub(crate) async fn serve(state_dir: Option<&Path>, mut reports: watch::Receiver<NodeReport>) {
     let Some(state_dir) = state_dir else { return std::future::pending().await };
     let mut listener = None;
-    let mut memory = Memory::new(Some(state_dir));
+    let mut file = BaselineFile::new(Some(state_dir));
     let mut latest: Option<Reading> = None;
     loop {
         // Enrolment may be what makes the folder.
@@ -74,11 +74,11 @@ pub(crate) async fn serve(state_dir: Option<&Path>, mut reports: watch::Receiver
             () = time::sleep(RETRY) => continue,
         };
         let Some(mut now) = Reading::of(&reports.borrow_and_update()) else { continue };
-        // A pause does not mend a GPU.
+        // While NVML is paused its last answer stands, so that a pause cannot hide a bad GPU.
         if let Some(before) = latest.filter(|_| now.nvlink.outcome == NvmlOutcome::Paused) {
             now.nvlink = before.nvlink;
         }
-        let verdict = now.judge(memory.update(&now));
+        let verdict = now.judge(file.update(&now));
         if let (Some(stream), Ok(answer)) = (caller, serde_json::to_vec(&verdict)) {
             // It fits the socket's buffer, so a caller that does not read holds nothing up.
             let _ =

@@ -7,19 +7,17 @@ use topofleet_common::{
     wire::SweepResult,
 };
 
-use super::{Config, door::Door};
+use super::{Config, query_port::QueryPort};
+use crate::host::admin_command;
 
 /// Its text for the largest possible subnet is about 30 MiB.
 const OUTPUT_LIMIT: usize = 64 << 20;
 /// Enough to name the cause.
 const COMPLAINTS_KEPT: usize = 5;
 
-pub async fn sweep(config: &Config, door: &Door) -> Result<SweepResult> {
-    let mut program = command::from_words(&config.fallback_command)?;
-    program.args(["-C", &door.device, "-P", &door.port.to_string()]);
-    // It lives in sbin, which an ordinary user's path lacks.
-    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into());
-    program.env("PATH", format!("{path}:/usr/sbin:/sbin"));
+pub async fn sweep(config: &Config, via: &QueryPort) -> Result<SweepResult> {
+    let mut program = admin_command(&config.fallback_command)?;
+    program.args(["-C", &via.device, "-P", &via.port.to_string()]);
     let limits = Limits { deadline: config.sweep_timeout, output: OUTPUT_LIMIT };
     let output = command::run(&mut program, limits).await?;
     // It exits 0 on half a fabric, and complains only here.

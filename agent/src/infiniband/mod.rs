@@ -1,13 +1,13 @@
 //! Asks an InfiniBand fabric how it is cabled: the switch behind one port, or the whole subnet.
 //! It also reads the error counters of switch ports.
 
-mod door;
 #[cfg(test)]
 mod fake;
 mod fallback;
 mod pma;
 mod pump;
-mod smp;
+mod query_port;
+pub mod smp;
 #[cfg(test)]
 mod tests;
 mod umad;
@@ -29,8 +29,8 @@ use topofleet_common::{
     wire::{CountersReply, CountersRequest, SweepRequest, SweepResult},
 };
 
-use self::{door::Door, walk::Walk};
-use crate::config::within;
+use self::{query_port::QueryPort, walk::Walk};
+use crate::limits::within;
 
 const TURNED_OFF: &str = "fabric queries are turned off";
 /// Queries for counters a second. They share a lane with the jobs' traffic, and are in no hurry.
@@ -102,7 +102,7 @@ impl Config {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum QueryError {
-    /// The fabric was not troubled.
+    /// No packet reached the fabric.
     #[error("{0}")]
     Local(String),
     #[error("{0}")]
@@ -119,7 +119,7 @@ pub(crate) fn lacking_smi<'a>(sysfs_root: &Path, all: &'a [RdmaPort]) -> Vec<&'a
     let lacks = |port: &&RdmaPort| {
         (port.role, port.link_layer) == (PortRole::Data, LinkLayer::InfiniBand)
             && !all.iter().any(|other| other.is_plane_of(port))
-            && Door { device: port.device.clone(), port: port.port }.needs_smi(sysfs_root)
+            && QueryPort { device: port.device.clone(), port: port.port }.needs_smi(sysfs_root)
     };
     let mut devices: Vec<_> = all.iter().filter(lacks).map(|port| port.device.as_str()).collect();
     devices.dedup();
@@ -138,14 +138,13 @@ struct Shared {
 }
 
 impl Fabric {
-    pub fn new(config: &crate::Config) -> Self {
-        let (config, sysfs_root) = (config.infiniband.clone(), config.sysfs.root.clone());
+    pub fn new(config: Config, sysfs_root: PathBuf) -> Self {
         Self(Arc::new(Shared { config, sysfs_root, turn: Mutex::new(()) }))
     }
 
-    fn door(&self, all: &[RdmaPort], port: &RdmaPort) -> Result<Door, QueryError> {
-        let door = if self.0.config.queries { Door::of(port, all) } else { Err(TURNED_OFF.into()) };
-        door.map_err(QueryError::Local)
+    fn query_port(&self, all: &[RdmaPort], port: &RdmaPort) -> Result<QueryPort, QueryError> {
+        let via = if self.0.config.queries { QueryPort::of(port, all) } else { Err(TURNED_OFF.into()) };
+        via.map_err(QueryError::Local)
     }
 
     pub async fn attachment(
@@ -153,8 +152,8 @@ impl Fabric {
         all: &[RdmaPort],
         port: &RdmaPort,
     ) -> Result<Attachment, QueryError> {
-        let door = self.door(all, port)?;
-        let (walk, _) = self.walk(Walk::one_hop(door.port), door).await?;
+        let via = self.query_port(all, port)?;
+        let (walk, _) = self.walk(Walk::one_hop(via.port), via).await?;
         walk.attachment().map_err(QueryError::Remote)
     }
 
@@ -178,8 +177,8 @@ impl Fabric {
         skip: Vec<(Guid, Vec<u8>)>,
     ) -> Result<SweepResult> {
         let doing = format!("sweeping from {} port {}", port.device, port.port);
-        let door = self.door(all, port).context(doing.clone())?;
-        let why = match self.walk(Walk::new(door.port, skip), door.clone()).await {
+        let via = self.query_port(all, port).context(doing.clone())?;
+        let why = match self.walk(Walk::new(via.port, skip), via.clone()).await {
             Ok((walk, queries)) => match walk.attachment() {
                 Ok(_) => return Ok(walk.finish(queries)),
                 Err(why) => why,
@@ -189,7 +188,7 @@ impl Fabric {
         if self.0.config.fallback_command.is_empty() {
             bail!("{doing}: {why}");
         }
-        let result = fallback::sweep(&self.0.config, &door).await;
+        let result = fallback::sweep(&self.0.config, &via).await;
         let result = result.with_context(|| format!("{doing}: {why}; and the fallback"))?;
         tracing::warn!("{doing}: {why}; ran ibnetdiscover instead");
         Ok(result)
@@ -204,23 +203,23 @@ impl Fabric {
         let port = port.filter(|port| port.state == PortState::Active);
         let port = port.ok_or("its port is not active; these queries need a subnet manager")?;
         // Only subnet management goes through a plane's device.
-        let door = Door { device: port.device.clone(), port: port.port };
+        let via = QueryPort { device: port.device.clone(), port: port.port };
         self.in_turn(move |Shared { config, sysfs_root, .. }, cancelled| {
-            let mut wire = door.open_for_counters(sysfs_root, &config.device_dir)?;
+            let mut wire = via.open_for_counters(sysfs_root, &config.device_dir)?;
             let mut reading = pma::Reading::new(request.switches);
             pump::run(&mut reading, &mut wire, &config.for_counters(), cancelled)
-                .map_err(|error| format!("querying through {}: {error}", door.device))?;
+                .map_err(|error| format!("querying through {}: {error}", via.device))?;
             Ok(reading.finish())
         })
         .await
     }
 
-    async fn walk(&self, mut walk: Walk, door: Door) -> Result<(Walk, u32), QueryError> {
+    async fn walk(&self, mut walk: Walk, via: QueryPort) -> Result<(Walk, u32), QueryError> {
         let walked = self.in_turn(move |Shared { config, sysfs_root, .. }, cancelled| {
             let m_key = config.m_key().map_err(|error| format!("{error:#}"))?;
-            let mut umad = door.open(sysfs_root, &config.device_dir, m_key)?;
+            let mut umad = via.open(sysfs_root, &config.device_dir, m_key)?;
             let queries = pump::run(&mut walk, &mut umad, config, cancelled)
-                .map_err(|error| format!("querying through {}: {error}", door.device))?;
+                .map_err(|error| format!("querying through {}: {error}", via.device))?;
             Ok((walk, queries))
         });
         walked.await.map_err(QueryError::Local)

@@ -10,6 +10,8 @@ use topofleet_common::{
     report::{LinkLayer, PortRole, PortState, RdmaPort},
 };
 
+use crate::sysfs;
+
 /// A macvlan on a VLAN on a bond of virtual functions is five deep.
 const DEEPEST: usize = 8;
 
@@ -72,8 +74,7 @@ struct Net(PathBuf);
 impl Net {
     /// A bonded device, such as `mlx5_bond_0`, may be known by just one member of its bond.
     fn bond_of(&self, interface: &str, device: &str) -> String {
-        let master = fs::read_link(self.0.join(interface).join("master")).ok();
-        let bond = master.and_then(|link| Some(link.file_name()?.to_str()?.to_owned()));
+        let bond = sysfs::linked(&self.0.join(interface).join("master")).map(String::from);
         bond.filter(|bond| device.contains("bond") && self.0.join(bond).join("bonding").is_dir())
             .unwrap_or_else(|| interface.into())
     }
@@ -114,5 +115,5 @@ impl Net {
 
 /// A folder that cannot be read has no entries: most of these exist only on some interfaces.
 fn names(folder: &Path) -> Vec<String> {
-    crate::rdma::names(folder).unwrap_or_default()
+    sysfs::names(folder).unwrap_or_default()
 }

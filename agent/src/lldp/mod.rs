@@ -6,7 +6,7 @@ mod interfaces;
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-pub use heard::{Heard, parse};
+pub use heard::{Heard, parse, switch};
 use serde::Deserialize;
 use topofleet_common::{
     report::{ChassisId, Lldp, Neighbour, RdmaPort},
@@ -49,7 +49,7 @@ pub async fn neighbours(
     }
     let heard = listen(config).await.map_err(|error| format!("{error:#}"));
     for Cable { port, interface, above, certain } in cables {
-        let switch = |heard| heard::switch(heard, std::iter::once(&interface).chain(&above));
+        let switch = |heard| switch(heard, std::iter::once(&interface).chain(&above));
         let switch = heard.as_deref().map_err(String::clone).and_then(switch);
         if let Ok(Heard { attachment, chassis_id: Some(id), .. }) = switch {
             let (interface, switch) = (interface.as_str().into(), attachment.switch);

@@ -14,7 +14,7 @@ use crate::{
     rescan::Wake,
 };
 
-/// For a query that never left the node, and so troubled nobody.
+/// For a query that failed before any packet left the node.
 const RETRY: Duration = Duration::from_secs(30);
 /// Catches a renamed switch, and a cable that was moved between two looks at sysfs.
 const REFRESH: Duration = Duration::from_secs(600);

@@ -2,7 +2,7 @@
 
 mod attachments;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 use topofleet_common::{
@@ -11,14 +11,15 @@ use topofleet_common::{
 };
 
 pub(crate) use self::attachments::Attachments;
-use crate::{Config, Rescan, infiniband::Fabric, lldp, rdma::Snapshot};
+use crate::{Rescan, infiniband::Fabric, lldp, rdma::Snapshot};
 
 /// Switches send LLDP this often.
 const LLDP_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Calls `found` with all neighbours, whenever they may have changed.
 pub(crate) async fn watch(
-    config: &Config,
+    config: &lldp::Config,
+    sysfs_root: &Path,
     fabric: &Fabric,
     mut snapshots: watch::Receiver<Arc<Snapshot>>,
     rescan: &Rescan,
@@ -54,7 +55,7 @@ pub(crate) async fn watch(
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
             let ports = &snapshot.rdma.ports;
-            let heard = lldp::neighbours(&config.lldp, &config.sysfs.root, ports).await;
+            let heard = lldp::neighbours(config, sysfs_root, ports).await;
             both.send_modify(|both| both.1 = Some(heard));
             tell();
             tokio::select! {

@@ -6,11 +6,11 @@ mod gate;
 mod library;
 mod links;
 
-use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, path::{Path, PathBuf}, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 pub use child::run_if_child;
-pub use gate::Gate;
+pub(crate) use gate::Gate;
 use serde::Deserialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
@@ -65,10 +65,9 @@ pub(crate) struct Prober {
 }
 
 impl Prober {
-    pub fn new(config: &crate::Config) -> Self {
-        let gate = Gate::new(config.link.state_dir.as_deref());
+    pub fn new(config: Config, state_dir: Option<&Path>) -> Self {
         let (stuck, reads_links, links) = Default::default();
-        Self { config: config.nvml.clone(), gate, stuck, reads_links, links }
+        Self { config, gate: Gate::new(state_dir), stuck, reads_links, links }
     }
 
     pub async fn probe(&mut self) -> Nvlink {

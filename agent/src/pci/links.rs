@@ -7,16 +7,16 @@ use topofleet_common::{
     report::{Function, PciLink, PciRate, slot},
 };
 
-use super::{Facts, Role};
-use crate::rdma::text;
+use super::{Device, Role};
+use crate::sysfs::text;
 
 /// GT/s of generations 1 to 7.
 const SPEEDS: [f32; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
-/// What a link of a function that has fallen off the bus reads as is wider.
+/// A function that has fallen off the bus reads as having more lanes than this.
 const MOST_LANES: u8 = 32;
 /// Red Hat, VMware, Amazon, Google and Microsoft, whose virtual ports make their figures up.
 const HYPERVISORS: [u16; 5] = [0x1b36, 0x15ad, 0x1d0f, 0x1ae0, 0x1414];
-/// The root port and the downstream port of real makers that QEMU emulates.
+/// QEMU's emulated root port and downstream port, which carry real makers' IDs.
 const EMULATED: [(u16, u16); 2] = [(0x8086, 0x3420), (0x104c, 0x8233)];
 /// Long enough for a GPU that is changing its speed to arrive.
 const RETRAINING: Duration = Duration::from_millis(500);
@@ -36,7 +36,7 @@ impl Links {
     pub fn read<'a>(
         &mut self,
         bus: &Path,
-        known: &BTreeMap<SmolStr, Facts>,
+        known: &BTreeMap<SmolStr, Device>,
         functions: impl Iterator<Item = &'a Function>,
     ) -> Vec<PciLink> {
         let mut ends = BTreeMap::new();
@@ -62,7 +62,7 @@ impl Links {
     fn read_ends(
         &mut self,
         bus: &Path,
-        known: &BTreeMap<SmolStr, Facts>,
+        known: &BTreeMap<SmolStr, Device>,
         ends: &BTreeMap<SmolStr, SmolStr>,
     ) -> Vec<PciLink> {
         let link = |(port, device): (&SmolStr, &SmolStr)| {

@@ -5,7 +5,6 @@ mod captures;
 mod links;
 #[cfg(test)]
 mod tests;
-pub(crate) mod vpd;
 
 use std::{
     collections::BTreeMap,
@@ -19,7 +18,7 @@ use topofleet_common::{
 };
 
 use self::links::Links;
-use crate::rdma::{self, READ_DEADLINE, names, switchdev, text};
+use crate::{rdma::{self, READ_DEADLINE, switchdev}, sysfs::{linked, names, text, vpd}};
 
 const NVIDIA: u16 = 0x10de;
 const MELLANOX: u16 = 0x15b3;
@@ -30,7 +29,7 @@ const CARD_ID: [u8; 2] = *b"V3";
 const OTHER_DRIVERS: [&str; 3] = ["vfio", "pci-stub", "nouveau"];
 
 /// What does not change while a function is on the bus.
-struct Facts {
+struct Device {
     function: Function,
     role: Role,
     /// For a virtual function, the address of its physical one.
@@ -51,7 +50,7 @@ enum Role {
 pub(crate) struct Reader {
     config: rdma::Config,
     bus: PathBuf,
-    known: BTreeMap<SmolStr, Facts>,
+    known: BTreeMap<SmolStr, Device>,
     card_ids: BTreeMap<SmolStr, Option<Vec<u8>>>,
     links: Links,
 }
@@ -81,8 +80,8 @@ impl Reader {
     fn read(&mut self, rdma: &Rdma) -> Pci {
         let mut before = std::mem::take(&mut self.known);
         for address in names(&self.bus).unwrap_or_default() {
-            let facts = before.remove(&*address).or_else(|| facts(&self.bus, &address));
-            self.known.extend(facts.map(|facts| (address.into(), facts)));
+            let device = before.remove(&*address).or_else(|| read_device(&self.bus, &address));
+            self.known.extend(device.map(|device| (address.into(), device)));
         }
         // A card can be replaced while the node runs.
         self.card_ids.retain(|address, _| self.known.contains_key(address));
@@ -98,24 +97,24 @@ impl Reader {
         Pci { gpus, adapters, links }
     }
 
-    fn is_ours(&self, facts: &Facts) -> bool {
-        let driver = linked(&self.bus.join(&*facts.function.address).join("driver"));
-        facts.parent.is_none()
+    fn is_for_jobs(&self, device: &Device) -> bool {
+        let driver = linked(&self.bus.join(&*device.function.address).join("driver"));
+        device.parent.is_none()
             && !driver.is_some_and(|name| OTHER_DRIVERS.iter().any(|other| name.contains(other)))
     }
 
     fn functions(&self, role: Role) -> Vec<Function> {
-        let chosen = self.known.values().filter(|it| it.role == role && self.is_ours(it));
-        chosen.map(|facts| facts.function.clone()).collect()
+        let chosen = self.known.values().filter(|it| it.role == role && self.is_for_jobs(it));
+        chosen.map(|device| device.function.clone()).collect()
     }
 
     fn adapters(&self, rdma: &Rdma) -> Vec<Adapter> {
-        let is_network = |facts: &&Facts| {
-            let address = Some(&facts.function.address);
-            let network = matches!(facts.role, Role::Ethernet | Role::InfiniBand);
-            ((network && facts.function.vendor_id == MELLANOX)
+        let is_network = |device: &&Device| {
+            let address = Some(&device.function.address);
+            let network = matches!(device.role, Role::Ethernet | Role::InfiniBand);
+            ((network && device.function.vendor_id == MELLANOX)
                 || rdma.ports.iter().any(|port| port.pci_address.as_ref() == address))
-                && self.is_ours(facts)
+                && self.is_for_jobs(device)
         };
         let functions: Vec<_> = self.known.values().filter(is_network).collect();
         let cards =
@@ -124,7 +123,7 @@ impl Reader {
     }
 
     /// `None` for an NVLink bridge, and for a card that the settings leave out.
-    fn adapter(&self, card: &[&Facts], rdma: &Rdma) -> Option<Adapter> {
+    fn adapter(&self, card: &[&Device], rdma: &Rdma) -> Option<Adapter> {
         let mut adapter = Adapter {
             function: card[0].function.clone(),
             functions: card.len() as u8,
@@ -132,20 +131,20 @@ impl Reader {
             ..Adapter::default()
         };
         let on_card = |address: Option<&SmolStr>| {
-            card.iter().any(|facts| Some(&facts.function.address) == address)
+            card.iter().any(|device| Some(&device.function.address) == address)
         };
         let Some(port) = adapter.ports(rdma).next() else {
             let is_bridge = |port: &RdmaPort| {
                 port.role == PortRole::NvlinkBridge && on_card(port.pci_address.as_ref())
             };
-            let left_out = card.iter().any(|facts| self.is_ignored(&facts.function.address));
+            let left_out = card.iter().any(|device| self.is_ignored(&device.function.address));
             return (!left_out && !rdma.ports.iter().any(is_bridge)).then_some(adapter);
         };
         adapter.infiniband |= port.link_layer == LinkLayer::InfiniBand;
-        let device = self.config.root.join("class/infiniband").join(&*port.device);
-        adapter.switchdev = switchdev::uplinks(&device).map(|_| {
-            let own = self.known.values().filter(|facts| on_card(facts.parent.as_ref()));
-            own.map(|facts| facts.function.address.clone()).collect()
+        let folder = self.config.root.join("class/infiniband").join(&*port.device);
+        adapter.switchdev = switchdev::uplinks(&folder).map(|_| {
+            let own = self.known.values().filter(|device| on_card(device.parent.as_ref()));
+            own.map(|device| device.function.address.clone()).collect()
         });
         Some(adapter)
     }
@@ -181,16 +180,12 @@ impl Reader {
 pub(crate) fn hides_pairs(config: &rdma::Config) -> bool {
     let bus = config.root.join("bus/pci/devices");
     names(&bus).unwrap_or_default().iter().any(|address| {
-        facts(&bus, address).is_some_and(|facts| facts.role == Role::DataDirect)
+        read_device(&bus, address).is_some_and(|device| device.role == Role::DataDirect)
             && fs::File::open(bus.join(address).join("vpd")).is_err()
     })
 }
 
-fn linked(path: &Path) -> Option<SmolStr> {
-    Some(fs::read_link(path).ok()?.file_name()?.to_str()?.into())
-}
-
-fn facts(bus: &Path, address: &str) -> Option<Facts> {
+fn read_device(bus: &Path, address: &str) -> Option<Device> {
     let folder = bus.join(address);
     let target = fs::read_link(&folder).ok()?;
     let steps: Vec<_> = target.parent()?.iter().filter_map(|step| step.to_str()).collect();
@@ -215,5 +210,5 @@ fn facts(bus: &Path, address: &str) -> Option<Facts> {
         bridges: steps[top + 1..].iter().map(|&step| step.into()).collect(),
         numa_node: read("numa_node").parse().ok(),
     };
-    Some(Facts { function, role, parent: linked(&folder.join("physfn")) })
+    Some(Device { function, role, parent: linked(&folder.join("physfn")) })
 }

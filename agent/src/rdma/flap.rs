@@ -1,4 +1,5 @@
-//! Holds a flapping port still, so that it floods nobody and delays no news of other ports.
+//! Reports a flapping port as down until it is steady, so that its changes neither flood the
+//! aggregator nor delay those of other ports.
 
 use std::{
     collections::BTreeMap,

@@ -20,9 +20,9 @@ use topofleet_common::{
     report::{PortRole, Rdma, RdmaPort},
 };
 
-pub(crate) use self::sysfs::{lacks_smi, names, switchdev, text};
+pub(crate) use self::sysfs::{lacks_smi, switchdev};
 use self::{flap::Damper, sysfs::Reader, verbs::PortEvents};
-use crate::{config::within, rescan::Wake};
+use crate::{limits::within, rescan::Wake};
 
 /// Each file of a port costs a firmware command, so between full reads only `state` is polled.
 const FULL_READ: Duration = Duration::from_secs(30);

@@ -73,7 +73,7 @@ impl PortState {
 struct Progress {
     route: Route,
     /// A way in by another cable.
-    spare: Option<Route>,
+    other_route: Option<Route>,
     ports: Vec<PortState>,
     next_port: usize,
 }
@@ -151,8 +151,8 @@ impl Walk {
 
     fn address(&self, step: Step, attempt: u8) -> Option<Get> {
         let to = |switch: usize| {
-            let Progress { route, spare, .. } = &self.progress[switch];
-            spare.filter(|_| attempt % 2 == 1).unwrap_or(*route)
+            let Progress { route, other_route, .. } = &self.progress[switch];
+            other_route.filter(|_| attempt % 2 == 1).unwrap_or(*route)
         };
         let through = |End(switch, port)| to(switch).then(port);
         let (route, attribute) = match step {
@@ -179,7 +179,7 @@ impl Walk {
             }
         }
         // Port 0 is the switch itself.
-        self.progress.push(Progress { route, spare: None, ports, next_port: 1 });
+        self.progress.push(Progress { route, other_route: None, ports, next_port: 1 });
         self.by_guid.insert(node.node_guid, index);
         self.cabling.switches.push(Switch {
             guid: node.node_guid,
@@ -219,9 +219,9 @@ impl Walk {
         self.cabling.trunks.push(Trunk { ends: [near, far].map(|end| self.place(end)), rate });
         let progress = &mut self.progress[far.0];
         if route.ports().len() < progress.route.ports().len() {
-            progress.spare = Some(std::mem::replace(&mut progress.route, route));
+            progress.other_route = Some(std::mem::replace(&mut progress.route, route));
         } else if known.is_some() && !route.ports().starts_with(progress.route.ports()) {
-            progress.spare = Some(route);
+            progress.other_route = Some(route);
         }
     }
 
@@ -303,8 +303,8 @@ impl Dialogue for Walk {
             }
             Step::Link(end) => {
                 let progress = &mut self.progress[end.0];
-                if progress.spare == Some(route) {
-                    progress.spare = Some(std::mem::replace(&mut progress.route, route));
+                if progress.other_route == Some(route) {
+                    progress.other_route = Some(std::mem::replace(&mut progress.route, route));
                 }
                 let port = PortInfo::decode(data);
                 let Switch { vendor_id, device_id, .. } = self.cabling.switches[end.0];

@@ -5,20 +5,19 @@ mod values;
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
 use nix::errno::Errno;
 use topofleet_common::{
-    SmolStr, natural_order,
+    SmolStr,
     report::{LinkLayer, PortRole, Rdma, RdmaPort, slot},
 };
 
 use self::values::{guid, hex, lid, physical_state, port_state, rate};
 use super::Config;
-use crate::pci::vpd;
+use crate::sysfs::{linked, names, text, vpd};
 
 /// Keeps the section small on a node with a thousand virtual functions, which are what is left out.
 const MOST_PORTS: usize = 256;
@@ -182,30 +181,13 @@ impl Files {
     }
 }
 
-/// An attribute's value. The kernel gives all of it in one read.
-pub(crate) fn text(path: &Path) -> io::Result<String> {
-    let mut buffer = [0; 512];
-    let length = File::open(path)?.read(&mut buffer)?;
-    Ok(String::from_utf8_lossy(&buffer[..length]).trim().into())
-}
-
-/// A folder's entries, in natural order.
-pub(crate) fn names(folder: &Path) -> io::Result<Vec<String>> {
-    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into());
-    let mut names = fs::read_dir(folder)?.map(name).collect::<io::Result<Vec<String>>>()?;
-    names.sort_by(|a, b| natural_order(a, b));
-    Ok(names)
-}
-
 fn pci_address(device: &Path) -> Option<SmolStr> {
-    let linked =
-        fs::read_link(device).ok().and_then(|link| Some(link.file_name()?.to_str()?.into()));
     let announced = || {
         let event = text(&device.join("uevent")).ok()?;
         event.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME=")).map(SmolStr::new)
     };
     let is_address = |name: &SmolStr| name.matches(':').count() == 2 && name.contains('.');
-    linked.filter(is_address).or_else(announced)
+    linked(device).filter(is_address).or_else(announced)
 }
 
 /// Whether subnet management for the port in this folder goes through another device.

@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 
 use topofleet_common::report::{LinkLayer, PhysicalState, PortState, RdmaPort, slot};
 
-use super::{
-    names, text,
-    values::{ethernet_rate, guid},
-};
+use super::values::{ethernet_rate, guid};
+use crate::sysfs::{names, text};
 
 pub(crate) struct Uplink {
     /// The N of `pN`.

@@ -9,7 +9,7 @@ const READ_ONLY: u8 = 0x90;
 
 /// `None` if the file cannot be opened yet: udev grants it a moment after the device appears.
 /// Reading can take seconds, so callers do it once.
-pub(crate) fn read(function: &Path) -> Option<Vec<u8>> {
+pub fn read(function: &Path) -> Option<Vec<u8>> {
     let mut data = Vec::new();
     // A read that fails part of the way is too slow to repeat.
     let _ = File::open(function.join("vpd")).ok()?.take(LIMIT).read_to_end(&mut data);
@@ -17,7 +17,7 @@ pub(crate) fn read(function: &Path) -> Option<Vec<u8>> {
 }
 
 /// The value of a read-only field, unless it is blank.
-pub(super) fn field(mut data: &[u8], keyword: [u8; 2]) -> Option<&[u8]> {
+pub fn field(mut data: &[u8], keyword: [u8; 2]) -> Option<&[u8]> {
     let mut fields = loop {
         let (&[tag, low, high], rest) = data.split_first_chunk()?;
         let (body, rest) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;

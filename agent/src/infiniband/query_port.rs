@@ -6,16 +6,16 @@ use nix::errno::Errno;
 use topofleet_common::{SmolStr, report::RdmaPort};
 
 use super::{pma, smp, umad::Umad};
-use crate::rdma::{lacks_smi, names, text};
+use crate::{rdma::lacks_smi, sysfs::{names, text}};
 
 /// A device and port through which queries are sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Door {
+pub struct QueryPort {
     pub device: SmolStr,
     pub port: u8,
 }
 
-impl Door {
+impl QueryPort {
     /// A ConnectX-8 port is queried through its plane device. Each plane leads to another switch
     /// chip, so every node uses the first and no other: they must all describe the same one.
     pub fn of(port: &RdmaPort, all: &[RdmaPort]) -> Result<Self, String> {
@@ -122,20 +122,20 @@ mod tests {
         let mut ports =
             vec![port("mlx5_0", 1, PortRole::Data, 7), port("mlx5_1", 1, PortRole::Data, 8)];
         ports.extend([2, 1, 3].map(|plane| port("smi0", plane, PortRole::Plane, 7)));
-        assert_eq!(Door::of(&ports[0], &ports), Ok(Door { device: "smi0".into(), port: 1 }));
-        assert_eq!(Door::of(&ports[1], &ports), Ok(Door { device: "mlx5_1".into(), port: 1 }));
+        assert_eq!(QueryPort::of(&ports[0], &ports), Ok(QueryPort { device: "smi0".into(), port: 1 }));
+        assert_eq!(QueryPort::of(&ports[1], &ports), Ok(QueryPort { device: "mlx5_1".into(), port: 1 }));
         ports[3].state = PortState::Down;
-        assert_eq!(Door::of(&ports[0], &ports), Err("smi0 port 1 is down".into()));
+        assert_eq!(QueryPort::of(&ports[0], &ports), Err("smi0 port 1 is down".into()));
     }
 
     #[test]
     fn the_default_partitions_key_is_found_wherever_it_is() {
-        let (root, door) = (tempfile::tempdir().unwrap(), Door { device: "d".into(), port: 1 });
+        let (root, via) = (tempfile::tempdir().unwrap(), QueryPort { device: "d".into(), port: 1 });
         let table = root.path().join("class/infiniband/d/ports/1/pkeys");
         fs::create_dir_all(&table).unwrap();
         let found = [(0, "0x8001"), (1, "0x7fff"), (2, "0xffff")].map(|(at, key)| {
             fs::write(table.join(at.to_string()), format!("{key}\n")).unwrap();
-            door.key_index(root.path())
+            via.key_index(root.path())
         });
         assert_eq!(found, [0, 1, 2]);
     }
@@ -150,7 +150,7 @@ mod tests {
             fs::write(folder.join("port"), "1\n").unwrap();
         }
         let open =
-            |port| Door { device: "mlx5_0".into(), port }.open(root.path(), root.path(), 0).err();
+            |port| QueryPort { device: "mlx5_0".into(), port }.open(root.path(), root.path(), 0).err();
         assert!(open(1).unwrap().contains("/umad3: No such file"));
         assert!(open(2).unwrap().contains("is ib_umad loaded?"));
     }
