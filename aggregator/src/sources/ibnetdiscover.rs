@@ -10,7 +10,7 @@ use topofleet_common::{
 };
 use topofleet_topology::SourceData;
 
-use super::{Fetch, FetchError, Table, Task, files::cabled, polled};
+use super::{Fetch, FetchError, Table, Task, files::require_cables, polled};
 
 /// As for a dump in a file.
 const LARGEST_DUMP: usize = 1 << 30;
@@ -56,10 +56,10 @@ impl Table for Config {
 }
 
 #[derive(Debug)]
-pub struct Source(Config);
+struct Source(Config);
 
 impl Source {
-    pub fn new(config: Config) -> Result<Self> {
+    fn new(config: Config) -> Result<Self> {
         ensure!(!config.command.is_empty(), "`command` is empty");
         ensure!(!config.timeout.is_zero(), "`timeout` is zero");
         Ok(Self(config))
@@ -81,7 +81,7 @@ impl Source {
         let dump = output.success()?;
         let parse = move || fabric::read(complaints.as_bytes().chain(&dump[..]), false);
         match tokio::task::spawn_blocking(parse).await? {
-            Ok(cabling) => cabled(SourceData::from(cabling)),
+            Ok(cabling) => require_cables(SourceData::from(cabling)),
             // This one names only switches and ports.
             Err(partial @ fabric::Error::Partial { .. }) => Err(partial.into()),
             Err(cause) => return Err(Failed::unusable(&config.command[0], &cause.into())),

@@ -1,15 +1,18 @@
 //! Sources of cabling and NVLink domains, other than agents' own reports.
 
 mod files;
+mod follower;
 pub mod formats;
 pub mod ibnetdiscover;
+mod inputs;
 pub mod remote;
 pub mod sweep;
 mod tasks;
 
 use std::time::Duration;
 
-pub use files::{FileSource, Inputs, open};
+pub use files::{FileSource, open};
+pub use inputs::Inputs;
 use futures::{FutureExt, future::BoxFuture};
 pub use tasks::SourceLink;
 use topofleet_topology::SourceData;

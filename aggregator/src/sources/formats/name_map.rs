@@ -10,7 +10,8 @@ use topofleet_common::{
 
 use super::{
     saved,
-    table::{self, Columns, Sheet},
+    sheet::Sheet,
+    table::{self, Columns},
 };
 
 const COLUMNS: Columns<3> = Columns {

@@ -11,7 +11,8 @@ use topofleet_topology::hostlist;
 
 use super::{
     saved::{self, has_digit},
-    table::{self, Columns, NODE, Sheet, shape},
+    sheet::Sheet,
+    table::{self, Columns, NODE, shape},
 };
 
 const COLUMNS: Columns<1> = Columns { headings: [NODE], needed: 1 };
@@ -151,7 +152,8 @@ impl List {
         distinct(self.nodes)
     }
 
-    /// Later items are a column if one comes again, or if on two lines they are unlike all first ones.
+    /// An item that shows the lines to have a second column: one after the first of its line that is
+    /// repeated, or that on two lines has another shape than every line's first item.
     fn other_column(&self) -> Option<&Item> {
         let is_number = |item: &Item| !item.text.contains(char::is_alphabetic);
         let kind =

@@ -1,4 +1,4 @@
-//! What surrounds the lines that matter in a file that was typed, exported or logged.
+//! Skips the comments, prompts and rules in a file that was typed, exported or logged.
 
 use std::sync::LazyLock;
 
@@ -19,7 +19,7 @@ fn is_comment(line: &str) -> bool {
 }
 
 /// Whether a line is blank, a comment or a terminal's own.
-pub(super) fn is_wrapping(line: &str) -> bool {
+pub(super) fn is_noise(line: &str) -> bool {
     const STARTS: [&str; 5] = ["```", "=~=~=", "Script started", "Script done", "sep="];
     let line = line.trim();
     // Unlike `any`, this looks at many bytes at once.
@@ -34,7 +34,7 @@ pub(super) fn is_wrapping(line: &str) -> bool {
 
 /// The other lines, trimmed, with their numbers.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
-    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !is_wrapping(line))
+    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !is_noise(line))
 }
 
 /// Whether a line only underlines or divides.

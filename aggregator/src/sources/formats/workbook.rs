@@ -1,11 +1,12 @@
 //! A workbook's sheets as text, so that they are read as any other table is.
 
-use std::io::{BufRead, BufReader, Cursor};
+use std::io::{BufReader, Cursor};
 
 use anyhow::{Context, Result, bail, ensure};
 use calamine::{Data, Reader, SheetType, SheetVisible, Sheets, Xls, XlsError, XlsOptions};
-use quick_xml::events::{BytesStart, Event};
 use topofleet_common::text::Limit;
+
+use super::ods;
 
 /// What stands for a cell that holds a date.
 pub(super) const DATE: &str = "(a date)";
@@ -27,7 +28,7 @@ pub(super) fn sheets(bytes: &[u8]) -> Result<Option<Vec<(String, String)>>> {
         Limit::ANSWERS.check(archive.decompressed_size().unwrap_or(0).try_into()?)?;
         if let Ok(content) = archive.by_name("content.xml") {
             ensure!(
-                ods_fits(BufReader::new(content)).context("it is a damaged workbook")?,
+                ods::fits(BufReader::new(content), MOST_CELLS).context("it is a damaged workbook")?,
                 TOO_WIDE
             );
         }
@@ -60,48 +61,6 @@ pub(super) fn sheets(bytes: &[u8]) -> Result<Option<Vec<(String, String)>>> {
         }
     }
     Ok(Some(all))
-}
-
-/// Whether an .ods is within [`MOST_CELLS`] once its repeated rows and cells are spelt out.
-fn ods_fits(content: impl BufRead) -> Result<bool> {
-    let repeats = |tag: &BytesStart, name: &str| -> Result<usize> {
-        Ok(tag.try_get_attribute(name)?.map_or(Ok(1), |count| count.value.parse())?)
-    };
-    let mut xml = quick_xml::Reader::from_reader(content);
-    xml.config_mut().expand_empty_elements = true;
-    let (mut buffer, mut inner) = (Vec::new(), Vec::new());
-    let (mut earlier, mut span, mut text) = (0_usize, 0_usize, 0_usize);
-    let (mut row, mut rows, mut column, mut width) = (0_usize, 1, 0_usize, 0);
-    while earlier.saturating_add(span) <= MOST_CELLS {
-        buffer.clear();
-        let tag = match xml.read_event_into(&mut buffer)? {
-            Event::Start(tag) => tag,
-            Event::Eof => return Ok(true),
-            _ => continue,
-        };
-        match tag.name().0 {
-            "table:table" => (earlier, span, row, width) = (earlier + span, 0, 0, 0),
-            "table:table-row" => {
-                rows = repeats(&tag, "table:number-rows-repeated")?;
-                (row, column) = (row.saturating_add(rows), 0);
-            }
-            "table:table-cell" | "table:covered-table-cell" => {
-                let columns = repeats(&tag, "table:number-columns-repeated")?;
-                column = column.saturating_add(columns);
-                let has_value = |key: &str| key.starts_with("office:") || key == "table:formula";
-                if tag.attributes().flatten().any(|attribute| has_value(attribute.key.0)) {
-                    let within = xml.read_to_end_into(tag.name(), &mut inner)?;
-                    let bytes = tag.len() + (within.end - within.start) as usize;
-                    text = text.saturating_add(bytes.saturating_mul(rows).saturating_mul(columns));
-                    width = width.max(column);
-                    span = row.saturating_mul(width);
-                    Limit::ANSWERS.check(text as u64)?;
-                }
-            }
-            _ => {}
-        }
-    }
-    Ok(false)
 }
 
 #[derive(Default)]

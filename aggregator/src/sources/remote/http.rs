@@ -22,7 +22,7 @@ use topofleet_common::service::Secret;
 use super::{off_thread, tls::Trust};
 use crate::sources::FetchError;
 
-/// A manager is on the site's own network, so one that takes longer is down.
+/// A server that takes longer to accept a connection is down.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A mistaken `Retry-After` must not silence a source for days.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
@@ -317,14 +317,8 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 /// `Retry-After` is seconds, or a date such as `Sun, 06 Nov 1994 08:49:37 GMT`.
 fn pause(header: &str, now: SystemTime) -> Option<Duration> {
     let date = || {
-        let [_, day, month, year, time, "GMT"] = header.split(' ').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let month = 1 + "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"
-            .split(' ')
-            .position(|name| name == month)?;
-        let then = humantime::parse_rfc3339(&format!("{year}-{month:02}-{day}T{time}Z")).ok()?;
-        then.duration_since(now).ok()
+        let then = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
+        SystemTime::from(then).duration_since(now).ok()
     };
     Some(header.parse().ok().map(Duration::from_secs).or_else(date)?.min(LONGEST_PAUSE))
 }

@@ -189,7 +189,7 @@ impl Source {
         off_thread(move || match purpose {
             Purpose::Plan => Ok(lists.plan()?.into()),
             Purpose::Source => {
-                Ok(SourceData { cabling: lists.cabling()?, ..Default::default() }.into())
+                Ok(SourceData::from(lists.cabling()?).into())
             }
         })
         .await

@@ -1,4 +1,4 @@
-//! What a node's lines add up to, and the slips that only the whole file shows.
+//! What a node's lines add up to, and the mistakes that only the whole file shows.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,7 +7,7 @@ use topofleet_common::{ClusterUuid, DomainAnswer, DomainId, SmolStr, text::excer
 use topofleet_topology::hostlist;
 
 #[derive(Clone, Copy)]
-pub(super) enum Said<'a> {
+pub(super) enum Answer<'a> {
     Domain(ClusterUuid, u32),
     /// `nvidia-smi -q` has these two on lines of their own.
     Cluster(ClusterUuid),
@@ -29,37 +29,37 @@ pub(super) struct Answers {
 }
 
 impl Answers {
-    pub fn hear(&mut self, said: Said) {
-        match said {
-            Said::Domain(cluster, _) if cluster == ClusterUuid::default() => self.all_zero = true,
-            Said::Domain(cluster, clique) => {
+    pub fn add(&mut self, answer: Answer) {
+        match answer {
+            Answer::Domain(cluster, _) if cluster == ClusterUuid::default() => self.all_zero = true,
+            Answer::Domain(cluster, clique) => {
                 self.several |= *self.domain.get_or_insert((cluster, clique)) != (cluster, clique);
             }
-            Said::Cluster(cluster) => self.half.0 = Some(cluster),
-            Said::Clique(clique) => self.half.1 = Some(clique),
-            Said::NotAvailable => (self.not_available, self.half) = (true, (None, None)),
+            Answer::Cluster(cluster) => self.half.0 = Some(cluster),
+            Answer::Clique(clique) => self.half.1 = Some(clique),
+            Answer::NotAvailable => (self.not_available, self.half) = (true, (None, None)),
             // The node's own words say more than the exit code that follows them.
-            Said::Complaint(text) if text.contains("exit code") && self.complaint.is_some() => {}
-            Said::Complaint(text) if !text.is_empty() => {
+            Answer::Complaint(text) if text.contains("exit code") && self.complaint.is_some() => {}
+            Answer::Complaint(text) if !text.is_empty() => {
                 self.complaint = Some(excerpt(text).into())
             }
-            Said::Complaint(_) | Said::Nothing => {}
+            Answer::Complaint(_) | Answer::Nothing => {}
         }
         if let (Some(cluster), Some(clique)) = self.half {
             self.half = (None, None);
-            self.hear(Said::Domain(cluster, clique));
+            self.add(Answer::Domain(cluster, clique));
         }
     }
 
-    /// Adds what was said of another hostlist that has the node.
+    /// Adds the answers of another hostlist that has the node.
     pub fn merge(&mut self, other: &Self) {
-        let said = [
-            other.domain.map(|(cluster, clique)| Said::Domain(cluster, clique)),
-            other.half.0.map(Said::Cluster),
-            other.half.1.map(Said::Clique),
-            other.complaint.as_deref().map(Said::Complaint),
+        let answer = [
+            other.domain.map(|(cluster, clique)| Answer::Domain(cluster, clique)),
+            other.half.0.map(Answer::Cluster),
+            other.half.1.map(Answer::Clique),
+            other.complaint.as_deref().map(Answer::Complaint),
         ];
-        said.into_iter().flatten().for_each(|said| self.hear(said));
+        answer.into_iter().flatten().for_each(|answer| self.add(answer));
         self.several |= other.several;
         self.all_zero |= other.all_zero;
         self.not_available |= other.not_available;
@@ -92,12 +92,12 @@ impl Answers {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    domains: HashMap<(ClusterUuid, u32), Seen>,
+    domains: HashMap<(ClusterUuid, u32), Mentions>,
     last_line: usize,
 }
 
 /// Where a domain is given.
-struct Seen {
+struct Mentions {
     /// Once for each node of each line.
     mentions: usize,
     last_line: usize,
@@ -106,15 +106,15 @@ struct Seen {
 }
 
 impl Tally {
-    pub fn count(&mut self, line: usize, said: Said, list: usize, nodes: usize) {
+    pub fn count(&mut self, line: usize, answer: Answer, list: usize, nodes: usize) {
         self.last_line = line;
-        if let Said::Domain(cluster, clique) = said
+        if let Answer::Domain(cluster, clique) = answer
             && self.domains.len() < hostlist::MAX_NAMES
         {
-            let first = Seen { mentions: 0, last_line: line, only: Some(list) };
+            let first = Mentions { mentions: 0, last_line: line, only: Some(list) };
             let seen = self.domains.entry((cluster, clique)).or_insert(first);
             let only = seen.only.filter(|&only| only == list && nodes == 1);
-            *seen = Seen { mentions: seen.mentions + nodes, last_line: line, only };
+            *seen = Mentions { mentions: seen.mentions + nodes, last_line: line, only };
         }
     }
 
@@ -127,7 +127,7 @@ impl Tally {
         self.domains.keys().map(|(cluster, _)| cluster).collect::<HashSet<_>>().len()
     }
 
-    /// Looks at each domain of a single node for a slip that made it out of another.
+    /// Looks at each domain of a single node for a typo or a cut that made it out of another.
     pub fn check(&self, unended: bool) -> Result<()> {
         let mut clusters = HashMap::<_, usize>::new();
         for (&(cluster, _), seen) in &self.domains {
@@ -161,7 +161,7 @@ impl Tally {
             if most > mentions
                 && own != 0
                 && clusters[&own] == mentions
-                && let Some(meant) = slips(own).find(commoner)
+                && let Some(meant) = typos(own).find(commoner)
             {
                 bail!(
                     "line {line}: {cluster} is nearly {}, which other lines have; is it mistyped?",
@@ -175,7 +175,7 @@ impl Tally {
 
 /// Each number with one hex digit changed, or two neighbours exchanged. Real UUIDs are random, and
 /// so differ in most of their digits.
-fn slips(number: u128) -> impl Iterator<Item = u128> {
+fn typos(number: u128) -> impl Iterator<Item = u128> {
     (0..128).step_by(4).flat_map(move |shift| {
         let between = ((number >> shift) ^ (number >> shift >> 4)) & 0xf;
         (1..16).chain([between * 0x11]).map(move |change: u128| number ^ (change << shift))

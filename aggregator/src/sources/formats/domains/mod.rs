@@ -16,11 +16,12 @@ use topofleet_common::{
 };
 use topofleet_topology::{SourceData, Tray, hostlist};
 
-use self::answers::{Answers, Said, Tally};
+use self::answers::{Answers, Answer, Tally};
 use super::{
     nodes::no_typed_range,
     saved::{self, has_digit},
-    table::{self, Columns, NODE, Sheet},
+    sheet::Sheet,
+    table::{self, Columns, NODE},
 };
 
 const CLUSTER: &[&str] = &[
@@ -115,7 +116,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn hear(&mut self, number: usize, list: &str, said: Said) -> Result<()> {
+    fn add(&mut self, number: usize, list: &str, answer: Answer) -> Result<()> {
         let at = match self.index.get(list) {
             Some(&at) => at,
             None => {
@@ -133,8 +134,8 @@ impl Reader {
             }
         };
         let (nodes, answers) = &mut self.lists[at];
-        self.tally.count(number, said, at, nodes.len());
-        answers.hear(said);
+        self.tally.count(number, answer, at, nodes.len());
+        answers.add(answer);
         Ok(())
     }
 
@@ -146,13 +147,13 @@ impl Reader {
                 return Ok(());
             }
             ensure!(is_list(list), "{:?} names no node", excerpt(list));
-            let said = pair(cluster, clique)?;
+            let answer = pair(cluster, clique)?;
             typed |= !cluster.is_empty() && !clique.is_empty();
-            if matches!(said, Said::Nothing) {
+            if matches!(answer, Answer::Nothing) {
                 first_blank = if blanks == 0 { number } else { first_blank };
                 blanks += 1;
             }
-            self.hear(number, list, said)
+            self.add(number, list, answer)
         })?;
         ensure!(
             !(typed && self.tally.lone_domains().is_some_and(|domains| blanks > domains)),
@@ -172,10 +173,10 @@ impl Reader {
                 && is_rule(rule)
                 && !is_rule(heading)
             {
-                // dshbak and clush -b put the nodes between two rules, above what they all said.
+                // dshbak and clush -b put the nodes between two rules, above their common answer.
                 lines = ahead;
                 block = heading.split(" (").next().filter(|list| !is_tool(list));
-                block.map_or(Ok(()), |list| self.hear(number, list, Said::Nothing))
+                block.map_or(Ok(()), |list| self.add(number, list, Answer::Nothing))
             } else {
                 Ok(())
             };
@@ -197,7 +198,7 @@ impl Reader {
         if is_tool(head) {
             let about = rest.split_once(':').filter(|(list, _)| is_list(list.trim()));
             return about.map_or(Ok(()), |(list, complaint)| {
-                self.hear(number, list.trim(), Said::Complaint(complaint.trim()))
+                self.add(number, list.trim(), Answer::Complaint(complaint.trim()))
             });
         }
         let head = head.trim_start_matches('"').trim_end();
@@ -224,31 +225,31 @@ impl Reader {
             );
         };
         self.first_row = self.first_row.or(found.is_none().then_some(number));
-        let said = self.said(text.trim())?;
-        self.hear(number, list, said)
+        let answer = self.parse_answer(text.trim())?;
+        self.add(number, list, answer)
     }
 
     /// What follows a node's name.
-    fn said<'a>(&mut self, text: &'a str) -> Result<Said<'a>> {
+    fn parse_answer<'a>(&mut self, text: &'a str) -> Result<Answer<'a>> {
         // Nearly every line is this, and needs no search.
         if let (None, Some((cluster, clique))) = (self.fields, text.split_once(", "))
             && let (Ok(cluster), Ok(clique)) = (cluster.parse(), clique.parse())
         {
-            return Ok(Said::Domain(cluster, clique));
+            return Ok(Answer::Domain(cluster, clique));
         }
         if let Some((name, value)) = text.split_once(':')
             && let (Some(field), value) = (field(name), value.trim())
         {
             return Ok(match field {
-                _ if is_absent(value) => Said::NotAvailable,
-                Field::Cluster => Said::Cluster(uuid(value)?),
-                Field::Clique => Said::Clique(clique(value)?),
+                _ if is_absent(value) => Answer::NotAvailable,
+                Field::Cluster => Answer::Cluster(uuid(value)?),
+                Field::Clique => Answer::Clique(clique(value)?),
             });
         }
         // The rest of `nvidia-smi -q`.
         let mostly_hex = is_mostly_hex(text);
         if text.contains(" : ") && !mostly_hex {
-            return Ok(Said::Nothing);
+            return Ok(Answer::Nothing);
         }
         let fields: Vec<_> = text.split(',').map(str::trim).take(MOST_FIELDS).collect();
         if !mostly_hex && !ANSWER.is_match(text) {
@@ -256,13 +257,13 @@ impl Reader {
             return Ok(match (place(Field::Cluster), place(Field::Clique)) {
                 (Some(cluster), Some(clique)) => {
                     self.fields = Some((fields.len(), cluster, clique));
-                    Said::Nothing
+                    Answer::Nothing
                 }
                 (Some(_), None) if fields.len() > 1 => {
                     bail!("nvidia-smi was not asked for fabric.cliqueId")
                 }
-                _ if fields.iter().any(|field| is_absent(field)) => Said::NotAvailable,
-                _ => Said::Complaint(text),
+                _ if fields.iter().any(|field| is_absent(field)) => Answer::NotAvailable,
+                _ => Answer::Complaint(text),
             });
         }
         let mut cells = cells(text);
@@ -275,7 +276,7 @@ impl Reader {
             {
                 pair(cluster, clique.unwrap_or(""))
             }
-            _ if fields.len() == 2 && is_absent(fields[1]) => Ok(Said::NotAvailable),
+            _ if fields.len() == 2 && is_absent(fields[1]) => Ok(Answer::NotAvailable),
             _ if text.split_once(": ").is_some_and(|(_, answer)| is_mostly_hex(answer)) => bail!(
                 "only one node or hostlist may stand before the answer; remove any time stamp or other prefix, and put commas between names"
             ),
@@ -344,15 +345,15 @@ fn clique(cell: &str) -> Result<u32> {
 }
 
 /// The two values, or in either's place the `UUID.CLIQUE` of a Kubernetes label.
-fn pair(cluster: &str, number: &str) -> Result<Said<'static>> {
+fn pair(cluster: &str, number: &str) -> Result<Answer<'static>> {
     let (cluster, number) = match (cluster, number) {
-        ("", "") => return Ok(Said::Nothing),
-        _ if is_absent(cluster) || is_absent(number) => return Ok(Said::NotAvailable),
+        ("", "") => return Ok(Answer::Nothing),
+        _ if is_absent(cluster) || is_absent(number) => return Ok(Answer::NotAvailable),
         (label, "") | ("", label) => label.split_once('.').unwrap_or((cluster, number)),
         both => both,
     };
     ensure!(!cluster.is_empty(), "the clique has no cluster UUID; is that column headed \"uuid\"?");
     let cluster = uuid(cluster)?;
     ensure!(!number.is_empty(), "the cluster UUID has no clique");
-    Ok(Said::Domain(cluster, clique(number)?))
+    Ok(Answer::Domain(cluster, clique(number)?))
 }

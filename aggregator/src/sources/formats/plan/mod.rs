@@ -17,7 +17,7 @@ pub(super) use self::{
     cables::{Cables, is_service_port},
     sheets::network,
 };
-use super::table::Sheet;
+use super::sheet::Sheet;
 
 const NO_HEADINGS: &str =
     "headings for a device and a port at each end, such as A-Node, A-Port, Z-Node and Z-Port";
@@ -43,7 +43,7 @@ pub fn read(input: impl Read + Send, allow_partial: bool) -> Result<CablingPlan>
         topo::read(text)
     } else {
         match fabric::read(text.as_bytes(), allow_partial) {
-            Ok(cabling) => snapshot(SourceData { cabling, ..SourceData::default() }),
+            Ok(cabling) => snapshot(cabling.into()),
             Err(fabric::Error::OtherKind { line, text }) => bail!(
                 "it is no .topo or .dot file and no view of a fabric, and as a sheet it needs {NO_HEADINGS}; line {line} is {text:?}"
             ),

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::sources::formats::{
     saved::has_digit,
-    table::{Headings, Sheet},
+    sheet::Sheet,
+    table::Headings,
 };
 
 /// In place of an end, on a row that is no cable.
@@ -39,16 +40,16 @@ const POSITIONS: [&[&str]; 3] = [
 /// `None` if no sheet is part of a plan.
 pub fn read(sheets: &[Sheet]) -> Result<Option<CablingPlan>> {
     let mut cables = Cables::default();
-    let (mut others, mut objection) = (Vec::new(), None);
+    let (mut others, mut first_error) = (Vec::new(), None);
     for sheet in sheets {
         match sheet.within(Headings::arranged(&sheet.text, columns::arrange)) {
             Ok(Some(headings)) => sheet.within(links(sheet, &headings, &mut cables))?,
             Ok(None) => others.push(sheet),
-            Err(error) => objection = objection.or(Some(error)),
+            Err(error) => first_error = first_error.or(Some(error)),
         }
     }
     // A sheet that nearly lists cables would leave them unchecked.
-    objection.map_or(Ok(()), Err)?;
+    first_error.map_or(Ok(()), Err)?;
     let has_links = others.len() < sheets.len();
     for sheet in others {
         let names = pairs(sheet, HCA_NAMES)?;

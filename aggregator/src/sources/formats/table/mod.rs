@@ -2,17 +2,12 @@
 
 mod row;
 
-use std::io::Read;
-
 use anyhow::{Context, Result, bail, ensure};
 pub(super) use row::cells;
 use row::{LONGEST_ROW, Layout, Row, clean, split, words};
-use topofleet_common::text::{self, Limit, excerpt};
+use topofleet_common::text::excerpt;
 
-use super::{
-    saved::{has_digit, is_rule, is_wrapping},
-    workbook,
-};
+use super::saved::{has_digit, is_rule, is_noise};
 
 /// What a column of node names can be called, the surest first. Plurals come last, since sinfo's
 /// `NODES` is a count.
@@ -33,14 +28,14 @@ pub(super) const NODE: &[&str] = &[
     "nodes",
     "hosts",
 ];
-/// Only a column between separators has one of these over it. Between spaces, it is a title's word.
+/// These count as headings only between separators. Between spaces, they are words of a title.
 const PLURALS: [&str; 3] = ["names", "nodes", "hosts"];
 
 /// Lines that are searched for the headings, below titles and an export's details.
 pub(super) const MOST_ABOVE: usize = 30;
 /// Rows that show whether a line is their headings or their title.
 const SAMPLE: usize = 5;
-/// Of headings that each row is lined up with. sinfo's and kubectl's take under 300 bytes.
+/// The longest line of aligned headings. sinfo's and kubectl's take under 300 bytes.
 const WIDEST_ALIGNED: usize = 2048;
 
 /// What a kind of table has.
@@ -50,12 +45,6 @@ pub(super) struct Columns<const N: usize> {
     pub headings: [&'static [&'static str]; N],
     /// How many of them a line must have to be the headings.
     pub needed: usize,
-}
-
-/// A text file, or one sheet of a workbook.
-pub(super) struct Sheet {
-    pub text: String,
-    pub name: Option<String>,
 }
 
 pub(super) struct Headings<'a, const N: usize> {
@@ -68,52 +57,6 @@ pub(super) struct Headings<'a, const N: usize> {
     places: [Option<usize>; N],
     /// Whether rows may have notes to the right of the last heading.
     has_margin: bool,
-}
-
-impl Sheet {
-    /// A workbook's visible sheets that are not empty, or else the text.
-    pub fn all(input: impl Read + Send, limit: Limit) -> Result<Vec<Self>> {
-        let bytes = text::bytes_within(input, limit)?;
-        Ok(match workbook::sheets(&bytes)? {
-            Some(all) => {
-                all.into_iter().map(|(name, text)| Self { text, name: Some(name) }).collect()
-            }
-            None => vec![Self { text: text::from_bytes(bytes)?, name: None }],
-        })
-    }
-
-    pub fn names(sheets: &[Self]) -> String {
-        let names = sheets.iter().filter_map(|sheet| sheet.name.as_ref());
-        names.map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
-    }
-
-    /// The one that holds what is wanted.
-    pub fn read<const N: usize>(
-        input: impl Read + Send,
-        limit: Limit,
-        columns: &Columns<N>,
-    ) -> Result<Self> {
-        let mut sheets = Self::all(input, limit)?;
-        if sheets.len() > 1 {
-            let all = Self::names(&sheets);
-            sheets.retain(|sheet| columns.find(&sheet.text).is_some());
-            ensure!(!sheets.is_empty(), "none of its sheets ({all}) has the headings");
-            ensure!(
-                sheets.len() == 1,
-                "the sheets {} all have such a table; keep one, or hide the others",
-                Self::names(&sheets)
-            );
-        }
-        sheets.pop().context("it is empty")
-    }
-
-    /// Names the sheet in an error.
-    pub fn within<T>(&self, result: Result<T>) -> Result<T> {
-        match &self.name {
-            Some(name) => result.with_context(|| format!("sheet {name:?}")),
-            None => result,
-        }
-    }
 }
 
 /// A heading without its letter case, spaces, punctuation or a remark in brackets.
@@ -137,6 +80,10 @@ impl<const N: usize> Columns<N> {
         headings.check(text)?;
         headings.read(text, row)?;
         Ok(headings.cells.len())
+    }
+
+    pub fn are_in(&self, text: &str) -> bool {
+        self.find(text).is_some()
     }
 
     /// A title can hold a heading's word, so what stands under each candidate decides.
@@ -218,8 +165,8 @@ impl<const N: usize> Columns<N> {
 
 impl<'a, const N: usize> Headings<'a, N> {
     /// For a table whose headings repeat or go in pairs, and are too many for a title to hold.
-    /// `arrange` gets each candidate's [`key`]s, and places the columns. If it only ever objects, its
-    /// first objection is the error.
+    /// `arrange` gets each candidate's [`key`]s, and places the columns. If no candidate fits, its first
+    /// error is returned.
     pub fn arranged(
         text: &'a str,
         arrange: impl Fn(&[String]) -> Result<Option<[Option<usize>; N]>>,
@@ -228,9 +175,9 @@ impl<'a, const N: usize> Headings<'a, N> {
         let layouts = [b'\t', b',', b';', b'|'].map(Layout::Separated);
         let first = content(text).nth(MOST_ABOVE).map_or(usize::MAX, |(number, _)| number);
         let lines = lines.take_while(|&(number, _)| number < first).take(MOST_ABOVE.pow(2));
-        let mut objection = None;
+        let mut first_error = None;
         for (number, line) in lines.filter(|(_, line)| line.len() <= LONGEST_ROW) {
-            let is_prose = is_wrapping(line) || line.len() > WIDEST_ALIGNED;
+            let is_prose = is_noise(line) || line.len() > WIDEST_ALIGNED;
             for layout in layouts.into_iter().chain((!is_prose).then_some(Layout::Aligned)) {
                 let cells = split(line, layout);
                 match arrange(&cells.iter().map(|cell| key(cell)).collect::<Vec<_>>()) {
@@ -248,13 +195,13 @@ impl<'a, const N: usize> Headings<'a, N> {
                         }));
                     }
                     Err(error) if layout != Layout::Aligned => {
-                        objection.get_or_insert(error.context(format!("line {number}")));
+                        first_error.get_or_insert(error.context(format!("line {number}")));
                     }
                     _ => {}
                 }
             }
         }
-        objection.map_or(Ok(None), Err)
+        first_error.map_or(Ok(None), Err)
     }
 
     /// The [`key`] of a column's heading, or `""` if the table lacks that column.
@@ -272,7 +219,7 @@ impl<'a, const N: usize> Headings<'a, N> {
         let mut row = Row::new(self.layout);
         while let Some((number, line)) = lines.next() {
             let trimmed = line.trim();
-            if is_wrapping(line) || is_rule(trimmed) || trimmed == self.line.trim() {
+            if is_noise(line) || is_rule(trimmed) || trimmed == self.line.trim() {
                 ensure!(
                     !self.is_numbered_row(line),
                     "line {number}: {:?} could be a row or a comment; remove the #, or put a space after it",
@@ -411,7 +358,7 @@ impl<'a, const N: usize> Headings<'a, N> {
 
 fn content(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let lines =
-        (1..).zip(text.lines()).filter(|(_, line)| !is_wrapping(line) && !is_rule(line.trim()));
+        (1..).zip(text.lines()).filter(|(_, line)| !is_noise(line) && !is_rule(line.trim()));
     lines.map(|(number, line)| (number, &line[..line.floor_char_boundary(LONGEST_ROW)]))
 }
 

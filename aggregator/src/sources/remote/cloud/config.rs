@@ -136,7 +136,7 @@ impl Config {
         self.region.as_deref().unwrap_or_default()
     }
 
-    pub fn api_url(&self) -> String {
+    pub(super) fn api_url(&self) -> String {
         let region = self.region();
         self.url.clone().unwrap_or_else(|| match self.provider {
             Provider::Aws if region.starts_with("cn-") => {
@@ -152,7 +152,8 @@ impl Config {
         })
     }
 
-    /// The metadata service. An instance's identity goes to a `url` of the site's own only by choice.
+    /// The metadata service. With a `url`, it must be named too, so that the instance's credentials
+    /// are never sent to a site's own server by accident.
     pub(super) fn metadata(&self) -> Result<&str> {
         let own = self.url.is_none().then_some(match self.provider {
             Provider::Gcp => "http://metadata.google.internal",

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use topofleet_common::service::Secret;
 
-use super::{Config, pages::patiently};
+use super::{Config, pages::send_retrying};
 use crate::sources::remote::http::{Reply, Session};
 
 /// Longer than a fetch takes.
@@ -63,5 +63,5 @@ pub async fn metadata(
     header: (&str, &str),
 ) -> Result<Reply> {
     let url = format!("{}{path}", config.metadata()?);
-    patiently(session, || Ok(session.request(Method::GET, &url)?.header(header.0, header.1))).await
+    send_retrying(session, || Ok(session.request(Method::GET, &url)?.header(header.0, header.1))).await
 }

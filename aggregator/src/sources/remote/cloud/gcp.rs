@@ -19,7 +19,7 @@ use super::{
     Config,
     config::is_plain,
     credentials::{Grant, Token, bearer, metadata},
-    pages::{Pages, listed, page, patiently},
+    pages::{Pages, listed, page, send_retrying},
     reqsign,
 };
 use crate::sources::remote::http::Session;
@@ -104,7 +104,7 @@ pub async fn list(
             let request = session.request(Method::GET, &path)?.bearer_auth(token.expose());
             Ok(request.query(&[("fields", &fields)]).query(&page("pageToken", &at)))
         };
-        let reply = patiently(session, request).await?;
+        let reply = send_retrying(session, request).await?;
         let (machines, next) = if is_zone {
             let page: Page<Vec<Machine>> = reply.json()?;
             (page.items.unwrap_or_default(), page.next_page_token)

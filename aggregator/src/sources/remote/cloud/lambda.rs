@@ -13,7 +13,7 @@ use topofleet_topology::ListedInstance;
 use super::{
     Config,
     credentials::{Grant, Token, bearer},
-    pages::{Pages, listed, page, patiently},
+    pages::{Pages, listed, page, send_retrying},
 };
 use crate::sources::remote::http::Session;
 
@@ -64,14 +64,14 @@ pub async fn list(
     while let Some(at) = pages.token() {
         let request =
             || Ok(get("api/v1/topology/instance")?.query(&query).query(&page("page_token", &at)));
-        let answer: Answer<Vec<Topology>> = patiently(session, request).await?.json()?;
+        let answer: Answer<Vec<Topology>> = send_retrying(session, request).await?.json()?;
         pages.add(answer.data.into_iter().map(|it| (it.id.clone(), it)), answer.page_token)?;
         sleep(PACE).await;
     }
     let topologies = pages.finish()?;
 
     let machines: Answer<Vec<Machine>> =
-        patiently(session, || get("api/v1/instances")).await?.json()?;
+        send_retrying(session, || get("api/v1/instances")).await?.json()?;
     let names = machines
         .data
         .into_iter()
@@ -108,7 +108,7 @@ async fn workload_token(session: &Session) -> Result<Token> {
     session.hide(&own);
     let body = json!({"token": own.expose(), "identity_lrn": identity});
     let request = || Ok(session.request(Method::POST, "api/v1/oidc/token")?.json(&body));
-    Ok(patiently(session, request).await?.json::<Answer<Grant>>()?.data.into())
+    Ok(send_retrying(session, request).await?.json::<Answer<Grant>>()?.data.into())
 }
 
 #[cfg(test)]

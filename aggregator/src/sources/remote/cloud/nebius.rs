@@ -14,7 +14,7 @@ use topofleet_topology::ListedInstance;
 use super::{
     Config,
     credentials::{Grant, Token, bearer, metadata},
-    pages::{Pages, listed, patiently, retried},
+    pages::{Pages, listed, send_retrying, retried},
     rsa_key::RsaKey,
 };
 use crate::sources::remote::http::Session;
@@ -191,7 +191,7 @@ async fn new_token(config: &Config, session: &Session) -> Result<Token> {
             session.request(Method::POST, config.auth_url.as_deref().unwrap_or(EXCHANGE))?;
         Ok(request.header("content-type", "application/x-www-form-urlencoded").body(form.clone()))
     };
-    Ok(patiently(session, request).await?.json::<Grant>()?.into())
+    Ok(send_retrying(session, request).await?.json::<Grant>()?.into())
 }
 
 /// A JWT of five minutes, by which a service account proves that it has its key.

@@ -8,7 +8,7 @@ use topofleet_topology::ListedInstance;
 
 use super::{
     Config,
-    pages::{Pages, listed, patiently},
+    pages::{Pages, listed, send_retrying},
 };
 use crate::sources::remote::http::Session;
 
@@ -39,7 +39,7 @@ pub async fn list(config: &Config, session: &Session) -> Result<Vec<ListedInstan
             let request = request.header("X-Organization", organization).header("X-Region", region);
             Ok(request.query(&[("limit", 100), ("offset", offset)]))
         };
-        let Page { results } = patiently(session, request).await?.json()?;
+        let Page { results } = send_retrying(session, request).await?.json()?;
         // Only an empty page is the end, since the server may give fewer than were asked for.
         let next = (!results.is_empty()).then(|| offset.to_string());
         pages.add(results.into_iter().map(|it| (it.server_id.clone(), it)), next)?;

@@ -18,9 +18,9 @@ use crate::sources::remote::{
 
 /// The largest cluster, at the smallest page that any cloud gives, three times over.
 const MOST_PAGES: usize = 10_000;
-/// Starting a long list again would only meet the same rate limit.
+/// For one page. Starting a long list again would only meet the same rate limit.
 const RETRIES: usize = 3;
-/// A server that asks for longer gets it from the source's own timer.
+/// A longer `Retry-After` fails the fetch, and the source's own timer then waits for it.
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 pub struct Pages<T> {
@@ -108,7 +108,7 @@ pub async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> 
 }
 
 /// Sends a request, which is made afresh for each try.
-pub async fn patiently(
+pub async fn send_retrying(
     session: &Session,
     request: impl Fn() -> Result<RequestBuilder>,
 ) -> Result<Reply> {

@@ -1,4 +1,5 @@
-//! Lends reqsign, which finds Google's and AWS's credentials, our client, files and cryptography.
+//! reqsign finds Google's and AWS's credentials. This makes it use our HTTP client, our reader of
+//! secret files, and ring.
 
 use std::{
     fmt,

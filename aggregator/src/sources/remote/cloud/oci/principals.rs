@@ -23,7 +23,7 @@ use crate::sources::remote::{
     cloud::{
         Config,
         credentials::metadata,
-        pages::{patiently, retried},
+        pages::{send_retrying, retried},
         rsa_key::RsaKey,
     },
     http::{Reply, Server, Session},
@@ -61,7 +61,7 @@ async fn of_pod(config: &Config, host: &str) -> Result<Identity> {
     let body = json!({"podKey": BASE64_STANDARD.encode(public_key)});
     let request = || Ok(cluster.request(Method::POST, &url)?.bearer_auth(own.expose()).json(&body));
     let granted =
-        BASE64_STANDARD.decode(patiently(&cluster, request).await?.text().trim_matches('"'));
+        BASE64_STANDARD.decode(send_retrying(&cluster, request).await?.text().trim_matches('"'));
     let granted: Value = serde_json::from_slice(&granted.unwrap_or_default()).unwrap_or_default();
     let token = granted["token"].as_str().context("the cluster gives no token")?;
     let region = config.region.clone().or(env::var("OCI_RESOURCE_PRINCIPAL_REGION").ok());
