@@ -4,7 +4,6 @@ use std::{io::Write, path::PathBuf};
 
 use topofleet_common::service::printable;
 
-pub use crate::engines::kubernetes::manifests;
 use crate::engines::kubernetes::{Config, Engine, Mode, release, remove};
 
 /// Flags that override the `[kubernetes]` table.

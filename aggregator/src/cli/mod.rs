@@ -1,16 +1,16 @@
 //! The command line.
 
 mod cabling;
-pub mod kubernetes;
-pub mod offline;
-pub mod operator;
+mod kubernetes;
+mod offline;
+mod operator;
 mod planning;
 mod preview;
 mod render;
 mod serve;
 mod signoff;
-pub mod slurm;
-pub mod trust;
+mod slurm;
+mod trust;
 
 use std::{
     ffi::OsString,
@@ -20,10 +20,11 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use topofleet_common::service::{log, manual, printable};
 
+use self::operator::print_bytes;
 use crate::{config::Config, engines::slurm::applier::Tables};
 
 /// Tells Slurm and Kubernetes how a GPU cluster is wired, and you which cable is wrong
@@ -97,9 +98,6 @@ impl ConfigFile {
 /// Runs a command line, whose first word is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     Cli::parse_from(arguments).command.run().unwrap_or_else(|error| {
-        if reader_left(&error) {
-            return ExitCode::SUCCESS;
-        }
         note(format_args!("{error:#}"));
         ExitCode::from(2)
     })
@@ -151,19 +149,8 @@ fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "topofleet: {}", printable(&text.to_string()));
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("writing to standard output")]
-struct Output;
-
-/// Whether a reader such as `head` has had all that it wanted.
-fn reader_left(error: &anyhow::Error) -> bool {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    error.is::<Output>() && causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-}
-
 fn print(text: &str) -> Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes()).and_then(|()| out.flush()).context(Output)
+    print_bytes(text.as_bytes())
 }
 
 #[cfg(test)]

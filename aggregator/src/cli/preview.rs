@@ -100,7 +100,7 @@ impl Preview {
             self.format.unwrap_or(if configured { config.slurm.format } else { Format::Block });
         let mut options = config.slurm.options(cluster.as_ref());
         options.version = options.version.or(live.as_ref().map(|live| live.version));
-        let rendered = super::slurm::rendered(&config.slurm, topology, format, options)?;
+        let rendered = super::slurm::render(&config.slurm, topology, format, options)?;
 
         let slurm_conf = config.inputs.slurm_conf.as_ref().or(config.slurm.slurm_conf.as_ref());
         let slurm_conf = slurm_conf.or(live.as_ref().map(|live| &live.slurm_conf));

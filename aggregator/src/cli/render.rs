@@ -15,7 +15,7 @@ use super::{
     planning::{Access, Planning, Setup},
     print, slurm,
 };
-use crate::{api, core::locates_a_node};
+use crate::{api, core::locates_a_node, engines::kubernetes::manifests};
 
 /// Print a scheduler's topology, from files
 #[derive(clap::Args)]
@@ -98,7 +98,8 @@ impl Render {
             if let Some(path) = &config.inputs.slurm_conf {
                 slurm::preflight(path, format)?;
             }
-            slurm::render(&config.slurm, topology, format, cluster.as_ref())
+            let options = config.slurm.options(cluster.as_ref());
+            anyhow::Ok(slurm::render(&config.slurm, topology, format, options)?.text)
         };
         let Some(format) = self.format else { return for_slurm(config.slurm.format) };
         match format {
@@ -107,7 +108,7 @@ impl Render {
             Format::Yaml => for_slurm(SlurmFormat::Yaml),
             Format::Imex => slurm::imex(&self.imex, topology, cluster.as_ref()),
             Format::Labels => json(&View::new(topology, &config.kubernetes.keys).labels()),
-            Format::Manifests => kubernetes::manifests(&config.kubernetes, topology),
+            Format::Manifests => manifests(&config.kubernetes, topology),
             Format::Json => json(&api::model::Topology::new(None, topology)),
             Format::Dot => Ok(picture::dot(topology, &plan.findings())),
             Format::Svg => Ok(picture::svg(topology, &plan.findings())),

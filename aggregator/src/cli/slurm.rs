@@ -125,17 +125,8 @@ async fn apply(load: impl Fn() -> Result<Tables>) -> Result<()> {
     }
 }
 
-/// The file for `topofleet render`. What it costs goes to standard error.
+/// Prints the findings about the file, such as the jobs that it refuses, on standard error.
 pub fn render(
-    config: &Config,
-    topology: &Topology,
-    format: Format,
-    cluster: Option<&Cluster>,
-) -> Result<String> {
-    Ok(rendered(config, topology, format, config.options(cluster))?.text)
-}
-
-pub fn rendered(
     config: &Config,
     topology: &Topology,
     format: Format,

@@ -1,5 +1,5 @@
-//! After some mishaps the stored revision may be older than what the schedulers have. No engine is
-//! then given one until a new one is made.
+//! After a database is restored or lost, the stored revision may be older than what the schedulers
+//! have. No engine is then given a revision until a new one is made from current evidence.
 
 use super::{Inventory, Mishap, gate::Withheld};
 

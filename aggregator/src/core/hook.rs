@@ -1,5 +1,5 @@
-//! For which trays the left-domain hook is owed. The debt is stored with the revision, so that a
-//! restart between the two cannot leave a tray undrained.
+//! The trays for which the left-domain hook has yet to run. They are stored with the revision, so that
+//! a restart between publishing and the hook cannot leave a tray undrained.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ pub(super) struct HookRuns {
     pub failure: Option<Finding>,
 }
 
-/// The debt once this plan is published.
+/// The trays that await the hook once this plan is published.
 pub(super) fn owed(plan: &TopologyPlan, controls: &Controls, has_hook: bool) -> BTreeSet<NodeName> {
     let still_due = |node: &&NodeName| {
         has_hook && plan.topology.nodes.get(*node).is_some_and(|place| place.domain.is_none())
@@ -32,7 +32,7 @@ impl HookRuns {
         nodes
     }
 
-    /// The debt stays: the next start tries again, and so raises the finding again.
+    /// The trays still await the hook: the next start tries again, and so raises the finding again.
     pub(super) fn fail(&mut self, nodes: Vec<NodeName>, cause: &str) {
         let message = format!("the left-domain hook failed for {}: {cause}", hosts(&nodes));
         tracing::error!("{message}");
@@ -42,7 +42,7 @@ impl HookRuns {
         self.failure = Some(finding.with_nodes(nodes.into_iter().chain(earlier)));
     }
 
-    /// The controls without these nodes' debt.
+    /// The controls once the hook has run for these nodes.
     pub(super) fn settle(&mut self, nodes: &[NodeName], controls: &Controls) -> Controls {
         let mut controls = controls.clone();
         for node in nodes {

@@ -80,17 +80,17 @@ fn key(finding: &Finding) -> Key {
     (finding.id(), finding.severity > Severity::Info)
 }
 
-struct Life {
-    /// The latest. One that has ended stays for as long as its pace matters.
+struct Tracked {
+    /// The latest. One that has ended is kept until it no longer limits notifications.
     episode: Arc<Episode>,
     /// False for one from before the start that has not been raised again.
     is_confirmed: bool,
-    /// When it could again be told of [`BURST`] times at once.
+    /// When it has its whole [`BURST`] of notifications again.
     rested_at: Timestamp,
 }
 
 pub(super) struct Journal {
-    lives: BTreeMap<Key, Life>,
+    findings: BTreeMap<Key, Tracked>,
     last_number: u64,
     /// The last number that the database has.
     last_saved: u64,
@@ -105,19 +105,19 @@ pub(super) struct Journal {
 impl Journal {
     pub(super) fn new(StoredJournal { open, last_number, missing_parts }: StoredJournal) -> Self {
         let mut unsaved = JournalChanges::default();
-        let mut lives = BTreeMap::new();
+        let mut findings = BTreeMap::new();
         for episode in open {
             let (key, began) = (key(&episode.finding), episode.began);
-            let life =
-                Life { episode: episode.into(), is_confirmed: false, rested_at: Timestamp(0) };
+            let tracked =
+                Tracked { episode: episode.into(), is_confirmed: false, rested_at: Timestamp(0) };
             // Ids have changed between releases, so two may now have one.
-            if let Some(mut earlier) = lives.insert(key, life) {
+            if let Some(mut earlier) = findings.insert(key, tracked) {
                 earlier.edit(&mut unsaved, |it| it.ended = Some(began.max(it.began)));
             }
         }
         let parts = Parts::new(missing_parts);
         Self {
-            lives,
+            findings,
             last_number,
             last_saved: last_number,
             seen: None,
@@ -143,9 +143,9 @@ impl Journal {
         let (mut began, mut present) = (HashMap::new(), HashSet::new());
         for finding in findings.iter() {
             let key = key(finding);
-            let before = self.lives.remove(&key);
-            let mut life = match before {
-                Some(life) if life.episode.ended.is_none() => life,
+            let before = self.findings.remove(&key);
+            let mut tracked = match before {
+                Some(tracked) if tracked.episode.ended.is_none() => tracked,
                 _ => {
                     self.last_number += 1;
                     let episode = Arc::new(Episode {
@@ -154,25 +154,25 @@ impl Journal {
                         ended: None,
                         finding: finding.clone(),
                         branches: branches.below(finding).into_iter().map(hostlist::fold).collect(),
-                        told: before.as_ref().and_then(|life| life.episode.told),
+                        told: before.as_ref().and_then(|tracked| tracked.episode.told),
                     });
                     self.unsaved.episodes.insert(episode.number, episode.clone());
-                    let rested_at = before.map_or(now, |life| life.rested_at);
-                    Life { episode, is_confirmed: true, rested_at }
+                    let rested_at = before.map_or(now, |tracked| tracked.rested_at);
+                    Tracked { episode, is_confirmed: true, rested_at }
                 }
             };
-            life.is_confirmed = true;
-            if finding.severity > life.episode.finding.severity {
-                life.edit(&mut self.unsaved, |it| it.finding = finding.clone());
+            tracked.is_confirmed = true;
+            if finding.severity > tracked.episode.finding.severity {
+                tracked.edit(&mut self.unsaved, |it| it.finding = finding.clone());
             }
-            began.insert(key.0.clone(), life.episode.began);
-            present.insert(life.episode.number);
-            self.lives.insert(key, life);
+            began.insert(key.0.clone(), tracked.episode.began);
+            present.insert(tracked.episode.number);
+            self.findings.insert(key, tracked);
         }
         if *self.began != began {
             self.began = began.into();
         }
-        self.end(now, |life| whole && life.is_confirmed && !present.contains(&life.episode.number));
+        self.end(now, |tracked| whole && tracked.is_confirmed && !present.contains(&tracked.episode.number));
     }
 
     /// Ends those from before the start that would have been raised again by now.
@@ -181,15 +181,15 @@ impl Journal {
         started_at: Timestamp,
         is_overdue: impl Fn(&Finding) -> bool,
     ) {
-        self.end(started_at, |life| !life.is_confirmed && is_overdue(&life.episode.finding));
+        self.end(started_at, |tracked| !tracked.is_confirmed && is_overdue(&tracked.episode.finding));
     }
 
-    fn end(&mut self, at: Timestamp, is_over: impl Fn(&Life) -> bool) {
-        for life in self.lives.values_mut().filter(|it| it.episode.ended.is_none() && is_over(it)) {
-            life.edit(&mut self.unsaved, |it| it.ended = Some(at.max(it.began)));
+    fn end(&mut self, at: Timestamp, is_over: impl Fn(&Tracked) -> bool) {
+        for tracked in self.findings.values_mut().filter(|it| it.episode.ended.is_none() && is_over(it)) {
+            tracked.edit(&mut self.unsaved, |it| it.ended = Some(at.max(it.began)));
         }
         let mut surplus =
-            self.unsaved.episodes.len().saturating_sub(self.lives.len() + MOST_UNSAVED);
+            self.unsaved.episodes.len().saturating_sub(self.findings.len() + MOST_UNSAVED);
         if surplus > 0 {
             // One that is stored as open must still get its end.
             self.unsaved.episodes.retain(|_, episode| {
@@ -205,12 +205,12 @@ impl Journal {
     /// A silenced one waits for its silence to end.
     pub(super) fn tell(&mut self, silences: &[Silence], now: Timestamp) -> Vec<Arc<Episode>> {
         let mut news = Vec::new();
-        for ((id, _), life) in self.lives.iter_mut().filter(|((_, is_warning), _)| *is_warning) {
-            let Episode { began, ended, ref finding, told, .. } = *life.episode;
+        for ((id, _), tracked) in self.findings.iter_mut().filter(|((_, is_warning), _)| *is_warning) {
+            let Episode { began, ended, ref finding, told, .. } = *tracked.episode;
             let state = ended.is_none().then_some(finding.severity);
-            let is_heard = || life.is_confirmed && !silences.iter().any(|it| it.matches(finding));
+            let is_heard = || tracked.is_confirmed && !silences.iter().any(|it| it.matches(finding));
             let is_news = if state.is_some() { state > told && is_heard() } else { told.is_some() };
-            if !is_news || life.rested_at > now + (BURST - 1) * PACE {
+            if !is_news || tracked.rested_at > now + (BURST - 1) * PACE {
                 continue;
             }
             let (kind, severity) = (finding.kind, finding.severity);
@@ -221,11 +221,11 @@ impl Journal {
                     tracing::info!("cleared {kind} {id} after {lasted}: {}", finding.message);
                 }
             }
-            life.rested_at = life.rested_at.max(now) + PACE;
-            life.edit(&mut self.unsaved, |it| it.told = state);
-            news.push(life.episode.clone());
+            tracked.rested_at = tracked.rested_at.max(now) + PACE;
+            tracked.edit(&mut self.unsaved, |it| it.told = state);
+            news.push(tracked.episode.clone());
         }
-        self.lives.retain(|_, Life { episode, rested_at, .. }| {
+        self.findings.retain(|_, Tracked { episode, rested_at, .. }| {
             episode.ended.is_none() || episode.told.is_some() || *rested_at > now
         });
         // A fault that spreads gets another id, and must not seem to be over in between.
@@ -239,13 +239,13 @@ impl Journal {
 
     /// For a new database.
     pub(super) fn mark_all_unsaved(&mut self) {
-        let episodes = self.lives.values().map(|life| (life.episode.number, life.episode.clone()));
+        let episodes = self.findings.values().map(|tracked| (tracked.episode.number, tracked.episode.clone()));
         self.unsaved.episodes.extend(episodes);
         self.parts.mark_all_unsaved(&mut self.unsaved);
     }
 }
 
-impl Life {
+impl Tracked {
     fn edit(&mut self, unsaved: &mut JournalChanges, change: impl FnOnce(&mut Episode)) {
         change(Arc::make_mut(&mut self.episode));
         unsaved.episodes.insert(self.episode.number, self.episode.clone());
@@ -344,6 +344,6 @@ mod tests {
         told.extend(rig.see(700, &[]));
         assert_eq!((rig.unsaved().len(), told.len()), (300, 16));
         assert!(told.chunks(2).all(|pair| pair == [RAISED[0], None]));
-        assert!(rig.see(2000, &[]).is_empty() && rig.journal.lives.is_empty());
+        assert!(rig.see(2000, &[]).is_empty() && rig.journal.findings.is_empty());
     }
 }

@@ -24,7 +24,7 @@ impl Parts {
         Self { seen: None, missing, new_trays: BTreeMap::new() }
     }
 
-    /// The ledger is the stored one, which no state that a freeze passes through has touched.
+    /// `ledger` is the stored one, so recabling during a freeze is not taken for a replacement.
     pub(super) fn observe(
         &mut self,
         plan: &Arc<TopologyPlan>,

@@ -22,6 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 pub use client::Common;
 pub use findings::Form as FindingsForm;
+pub(super) use screen::print_bytes;
 pub use signoff::Form as SignoffForm;
 
 use self::screen::Screen;

@@ -1,6 +1,7 @@
 //! `topofleet switch`.
 
 use anyhow::Result;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use topofleet_topology::wording::counted;
 
 use super::{
@@ -25,7 +26,7 @@ pub struct One {
 impl One {
     pub fn run(self) -> Result<()> {
         // A switch's name is any text.
-        let name: String = self.name.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let name = utf8_percent_encode(&self.name, NON_ALPHANUMERIC);
         let switch: Switch = self.common.connect()?.get(&format!("switches/{name}"), &())?;
         self.common.print(&switch, |screen, switch| match self.hostlist {
             true if switch.nodes.is_empty() => eprintln!("No node depends on it."),

@@ -1,11 +1,12 @@
 //! Which sick nodes are kept from jobs, and when they are let back. A decision is stored with the
 //! controls before any engine hears of it. A dry run makes the same decisions, in memory.
 
+mod faults;
+mod freshness;
 mod overview;
 mod review;
 mod roster;
 mod scene;
-mod sight;
 mod timers;
 
 use std::{collections::BTreeSet, mem::take};
@@ -26,7 +27,7 @@ pub(super) struct Quarantine {
     roster: Roster,
     timers: Timers,
     /// A dry run's cases.
-    rehearsed: Cases,
+    dry_run_cases: Cases,
     /// The held nodes that have been seen with the mark, or were held before the quarantine came on.
     marked: BTreeSet<NodeName>,
     /// Cases that differ from the stored ones, and when they were decided.
@@ -56,12 +57,12 @@ impl Quarantine {
         if mode != self.mode {
             // Somebody may have ended a stored drain while nothing was watching.
             let held = stored.keys().filter(|_| mode == Mode::On).cloned();
-            (self.mode, self.rehearsed, self.marked) = (mode, Cases::new(), held.collect());
+            (self.mode, self.dry_run_cases, self.marked) = (mode, Cases::new(), held.collect());
             self.timers.quiet.clear();
         }
         let acts = mode == Mode::On;
-        let mut cases = if acts { stored.clone() } else { take(&mut self.rehearsed) };
-        let faults = if mode == Mode::Off { Default::default() } else { sight::faults(scene) };
+        let mut cases = if acts { stored.clone() } else { take(&mut self.dry_run_cases) };
+        let faults = if mode == Mode::Off { Default::default() } else { faults::by_node(scene) };
         self.roster.index(scene.plan);
         self.timers.advance(scene, &faults, &cases);
         let lifted = self.lifted(&cases);
@@ -93,7 +94,7 @@ impl Quarantine {
             }
             self.unstored = (scene.can_store && cases != *stored).then_some((cases, scene.now));
         } else {
-            (self.rehearsed, self.unstored) = (cases, None);
+            (self.dry_run_cases, self.unstored) = (cases, None);
             overview.nodes.extend(roster.quarantined.iter().map(|(node, &kind)| {
                 let case = stored.get(node).filter(|case| case.is_open());
                 let entry = Entry {
@@ -110,7 +111,7 @@ impl Quarantine {
         overview
     }
 
-    /// The held nodes that have lost the mark.
+    /// The held nodes whose drain or taint somebody else has removed.
     fn lifted(&mut self, cases: &Cases) -> BTreeSet<NodeName> {
         let quarantined = &self.roster.quarantined;
         self.marked.extend(quarantined.keys().cloned());

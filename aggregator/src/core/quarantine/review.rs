@@ -10,10 +10,10 @@ use topofleet_common::NodeName;
 use topofleet_topology::Finding;
 
 use super::{
+    faults::Faults,
     overview::{Entry, Stage},
     roster::Roster,
     scene::Scene,
-    sight::Faults,
     timers::{Timer, Timers},
 };
 use crate::core::{
@@ -121,7 +121,7 @@ impl Review<'_> {
         }
     }
 
-    /// Only what both the stored cases and the latest ones call for.
+    /// An order is given only once its decision is stored, and only if that decision still stands.
     pub(super) fn orders(&self, stored: &Cases, cases: &Cases) -> BTreeMap<Scheduler, Orders> {
         let none = |&scheduler| (scheduler, Orders { limit: self.limit, ..Orders::default() });
         let mut all: BTreeMap<_, _> = self.scene.settings.drains_in.iter().map(none).collect();

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, mem::take, time::Duration};
 use topofleet_common::{NodeName, Timestamp};
 
 use super::{
+    faults::Faults,
+    freshness::Freshness,
     scene::Scene,
-    sight::{Faults, Sight},
 };
 use crate::core::drains::Cases;
 
@@ -19,7 +20,7 @@ pub(super) struct Timer {
     pub count: Duration,
     pub running: bool,
     began: Option<Timestamp>,
-    /// Why it stands, if the cause is this node's.
+    /// Why it is stopped, unless the whole quarantine is paused.
     pub obstacle: Option<String>,
 }
 
@@ -61,13 +62,13 @@ impl Timers {
         let gap = scene.now.since(self.advanced_at);
         let elapsed = if gap > LONGEST_GAP { Duration::ZERO } else { gap };
         self.advanced_at = scene.now;
-        let (sight, paused) = (Sight::new(scene), scene.paused.is_some());
+        let (freshness, paused) = (Freshness::new(scene), scene.paused.is_some());
 
         let mut before = take(&mut self.sick);
         for (&node, cause) in faults.iter().filter_map(|(node, own)| Some((node, own.cause?))) {
             let mut timer = before.remove(node).unwrap_or_default();
             let began = *timer.began.get_or_insert(scene.now);
-            timer.advance(elapsed, sight.doubts_fault(node, cause, began), paused);
+            timer.advance(elapsed, freshness.fault_unconfirmed(node, cause, began), paused);
             self.sick.insert(node.clone(), timer);
         }
 
@@ -80,7 +81,7 @@ impl Timers {
                     timer.count = Duration::ZERO;
                     Some(format!("it has a {} finding", finding.kind))
                 }
-                None => sight.doubts_recovery(node, case.cause.kind),
+                None => freshness.recovery_unconfirmed(node, case.cause.kind),
             };
             timer.advance(elapsed, obstacle, paused);
             self.quiet.insert(node.clone(), timer);
