@@ -2,6 +2,7 @@
 
 mod daemon;
 mod files;
+mod fuzz;
 mod https;
 mod inventories;
 mod lldp;
