@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use tokio::{sync::{mpsc, oneshot, watch}, task::JoinSet, time};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::JoinSet,
+    time,
+};
 use topofleet_common::{
     DomainAnswer, NodeName,
     report::{Monitoring, Neighbours, NodeReport, NvmlOutcome},

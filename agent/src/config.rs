@@ -57,4 +57,3 @@ impl Config {
         Ok(node)
     }
 }
-

@@ -5,7 +5,11 @@ use std::{env, fs, path::Path};
 use anyhow::Result;
 use nix::sys::utsname::uname;
 use sysinfo::System;
-use topofleet_common::{SmolStr, report::Host, service::command::{self, Command}};
+use topofleet_common::{
+    SmolStr,
+    report::Host,
+    service::command::{self, Command},
+};
 
 /// What boards ship with when their maker set no UUID.
 const PLACEHOLDER_UUIDS: [&str; 4] = [

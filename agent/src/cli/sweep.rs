@@ -6,11 +6,7 @@ use anyhow::{Result, bail, ensure};
 use topofleet_common::{Guid, cabling::Cabling, ibnetdiscover};
 
 use super::{note, print};
-use crate::{
-    Config,
-    infiniband,
-    rdma,
-};
+use crate::{Config, infiniband, rdma};
 
 pub async fn run(config: &Config, device: Option<&str>) -> Result<ExitCode> {
     config.validate()?;

@@ -37,7 +37,8 @@ impl SymbolErrors {
 
 async fn symbol_errors(words: &[String], interface: &str) -> Option<u64> {
     let mut program = admin_command(words).ok()?;
-    let output = command::run(program.arg(interface), LIMITS).await.and_then(command::Output::success);
+    let output =
+        command::run(program.arg(interface), LIMITS).await.and_then(command::Output::success);
     let output = output.inspect_err(|error| tracing::debug!("{error:#}")).ok()?;
     let total = |line: &str| {
         let (name, total) = line.split_once(':')?;

@@ -55,7 +55,8 @@ pub(crate) async fn watch(
     if !config.enabled {
         return link.closed().await;
     }
-    let (mut reader, mut symbol_errors) = (Reader::new(sysfs_root), ethtool::SymbolErrors::default());
+    let (mut reader, mut symbol_errors) =
+        (Reader::new(sysfs_root), ethtool::SymbolErrors::default());
     let (started, mut seen) = (Instant::now(), LinkDowns::default());
     // There is nothing to read until the ports are known.
     let _ = ports.changed().await;

@@ -143,7 +143,8 @@ impl Fabric {
     }
 
     fn query_port(&self, all: &[RdmaPort], port: &RdmaPort) -> Result<QueryPort, QueryError> {
-        let via = if self.0.config.queries { QueryPort::of(port, all) } else { Err(TURNED_OFF.into()) };
+        let via =
+            if self.0.config.queries { QueryPort::of(port, all) } else { Err(TURNED_OFF.into()) };
         via.map_err(QueryError::Local)
     }
 

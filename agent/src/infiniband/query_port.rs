@@ -6,7 +6,10 @@ use nix::errno::Errno;
 use topofleet_common::{SmolStr, report::RdmaPort};
 
 use super::{pma, smp, umad::Umad};
-use crate::{rdma::lacks_smi, sysfs::{names, text}};
+use crate::{
+    rdma::lacks_smi,
+    sysfs::{names, text},
+};
 
 /// A device and port through which queries are sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -122,8 +125,14 @@ mod tests {
         let mut ports =
             vec![port("mlx5_0", 1, PortRole::Data, 7), port("mlx5_1", 1, PortRole::Data, 8)];
         ports.extend([2, 1, 3].map(|plane| port("smi0", plane, PortRole::Plane, 7)));
-        assert_eq!(QueryPort::of(&ports[0], &ports), Ok(QueryPort { device: "smi0".into(), port: 1 }));
-        assert_eq!(QueryPort::of(&ports[1], &ports), Ok(QueryPort { device: "mlx5_1".into(), port: 1 }));
+        assert_eq!(
+            QueryPort::of(&ports[0], &ports),
+            Ok(QueryPort { device: "smi0".into(), port: 1 })
+        );
+        assert_eq!(
+            QueryPort::of(&ports[1], &ports),
+            Ok(QueryPort { device: "mlx5_1".into(), port: 1 })
+        );
         ports[3].state = PortState::Down;
         assert_eq!(QueryPort::of(&ports[0], &ports), Err("smi0 port 1 is down".into()));
     }
@@ -149,8 +158,9 @@ mod tests {
             fs::write(folder.join("ibdev"), format!("{device}\n")).unwrap();
             fs::write(folder.join("port"), "1\n").unwrap();
         }
-        let open =
-            |port| QueryPort { device: "mlx5_0".into(), port }.open(root.path(), root.path(), 0).err();
+        let open = |port| {
+            QueryPort { device: "mlx5_0".into(), port }.open(root.path(), root.path(), 0).err()
+        };
         assert!(open(1).unwrap().contains("/umad3: No such file"));
         assert!(open(2).unwrap().contains("is ib_umad loaded?"));
     }

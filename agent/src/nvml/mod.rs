@@ -6,7 +6,12 @@ mod gate;
 mod library;
 mod links;
 
-use std::{collections::BTreeMap, path::{Path, PathBuf}, process::Stdio, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 pub use child::run_if_child;

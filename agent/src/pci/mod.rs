@@ -18,7 +18,10 @@ use topofleet_common::{
 };
 
 use self::links::Links;
-use crate::{rdma::{self, READ_DEADLINE, switchdev}, sysfs::{linked, names, text, vpd}};
+use crate::{
+    rdma::{self, READ_DEADLINE, switchdev},
+    sysfs::{linked, names, text, vpd},
+};
 
 const NVIDIA: u16 = 0x10de;
 const MELLANOX: u16 = 0x15b3;

@@ -93,8 +93,7 @@ impl Preview {
 
         // The Slurm of this host may be another cluster's than the files describe.
         let live = super::slurm::ask(&config.slurm, async |slurm: Scontrol| slurm.running().await);
-        let live =
-            live.filter(|live| live.has_any(topology.nodes.keys()));
+        let live = live.filter(|live| live.has_any(topology.nodes.keys()));
         let cluster = cluster.or_else(|| Some(live.as_ref()?.cluster.clone()));
         let format =
             self.format.unwrap_or(if configured { config.slurm.format } else { Format::Block });

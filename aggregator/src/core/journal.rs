@@ -172,7 +172,9 @@ impl Journal {
         if *self.began != began {
             self.began = began.into();
         }
-        self.end(now, |tracked| whole && tracked.is_confirmed && !present.contains(&tracked.episode.number));
+        self.end(now, |tracked| {
+            whole && tracked.is_confirmed && !present.contains(&tracked.episode.number)
+        });
     }
 
     /// Ends those from before the start that would have been raised again by now.
@@ -181,11 +183,15 @@ impl Journal {
         started_at: Timestamp,
         is_overdue: impl Fn(&Finding) -> bool,
     ) {
-        self.end(started_at, |tracked| !tracked.is_confirmed && is_overdue(&tracked.episode.finding));
+        self.end(started_at, |tracked| {
+            !tracked.is_confirmed && is_overdue(&tracked.episode.finding)
+        });
     }
 
     fn end(&mut self, at: Timestamp, is_over: impl Fn(&Tracked) -> bool) {
-        for tracked in self.findings.values_mut().filter(|it| it.episode.ended.is_none() && is_over(it)) {
+        for tracked in
+            self.findings.values_mut().filter(|it| it.episode.ended.is_none() && is_over(it))
+        {
             tracked.edit(&mut self.unsaved, |it| it.ended = Some(at.max(it.began)));
         }
         let mut surplus =
@@ -205,10 +211,13 @@ impl Journal {
     /// A silenced one waits for its silence to end.
     pub(super) fn tell(&mut self, silences: &[Silence], now: Timestamp) -> Vec<Arc<Episode>> {
         let mut news = Vec::new();
-        for ((id, _), tracked) in self.findings.iter_mut().filter(|((_, is_warning), _)| *is_warning) {
+        for ((id, _), tracked) in
+            self.findings.iter_mut().filter(|((_, is_warning), _)| *is_warning)
+        {
             let Episode { began, ended, ref finding, told, .. } = *tracked.episode;
             let state = ended.is_none().then_some(finding.severity);
-            let is_heard = || tracked.is_confirmed && !silences.iter().any(|it| it.matches(finding));
+            let is_heard =
+                || tracked.is_confirmed && !silences.iter().any(|it| it.matches(finding));
             let is_news = if state.is_some() { state > told && is_heard() } else { told.is_some() };
             if !is_news || tracked.rested_at > now + (BURST - 1) * PACE {
                 continue;
@@ -239,7 +248,8 @@ impl Journal {
 
     /// For a new database.
     pub(super) fn mark_all_unsaved(&mut self) {
-        let episodes = self.findings.values().map(|tracked| (tracked.episode.number, tracked.episode.clone()));
+        let episodes =
+            self.findings.values().map(|tracked| (tracked.episode.number, tracked.episode.clone()));
         self.unsaved.episodes.extend(episodes);
         self.parts.mark_all_unsaved(&mut self.unsaved);
     }

@@ -12,8 +12,8 @@ mod tasks;
 use std::time::Duration;
 
 pub use files::{FileSource, open};
-pub use inputs::Inputs;
 use futures::{FutureExt, future::BoxFuture};
+pub use inputs::Inputs;
 pub use tasks::SourceLink;
 use topofleet_topology::SourceData;
 

@@ -6,9 +6,7 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-use topofleet_common::{
-    service::{Backoff, command::Failed, jitter},
-};
+use topofleet_common::service::{Backoff, command::Failed, jitter};
 
 use super::{Fetch, FileSource, follower::Follower};
 use crate::{

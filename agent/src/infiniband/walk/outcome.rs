@@ -12,7 +12,7 @@ use super::{End, Failure, Step, Walk};
 const MOST_PROBLEMS: usize = 20;
 
 impl Step {
-    /// The switch port that a later sweep would skip to other_route itself this step.
+    /// The switch port that a later sweep would skip to spare itself this step.
     fn port(self) -> Option<End> {
         match self {
             Self::Enter | Self::SwitchName(_) | Self::SwitchLid(_) => None,

@@ -4,11 +4,7 @@ use std::{collections::BTreeMap, mem::take, time::Duration};
 
 use topofleet_common::{NodeName, Timestamp};
 
-use super::{
-    faults::Faults,
-    freshness::Freshness,
-    scene::Scene,
-};
+use super::{faults::Faults, freshness::Freshness, scene::Scene};
 use crate::core::drains::Cases;
 
 /// Reviews are at most five seconds apart. After a longer gap, the process was not running.

@@ -27,8 +27,7 @@ use topofleet_topology::{
 };
 
 use super::{
-    Apply, Config, Scontrol,
-    drains,
+    Apply, Config, Scontrol, drains,
     folder::{self, Folder},
     site,
 };

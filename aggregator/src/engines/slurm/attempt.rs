@@ -8,7 +8,13 @@ use topofleet_topology::slurm::{
     self, Body, Cluster, Entry, File, Format, Moves, Rendered, Version,
 };
 
-use super::{Config, Scontrol, applier::{self, Step}, folder::Folder, scontrol::Running, site::Site};
+use super::{
+    Config, Scontrol,
+    applier::{self, Step},
+    folder::Folder,
+    scontrol::Running,
+    site::Site,
+};
 
 /// Between looks at a slurmctld that is loading.
 const PAUSE: Duration = Duration::from_millis(500);

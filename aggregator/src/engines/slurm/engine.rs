@@ -130,7 +130,8 @@ impl Engine {
             .map_err(|error| pass.refused(&error))?;
         pass.findings.extend(rendered.findings.iter().cloned());
         let proposed = self.folder.copy(PROPOSED);
-        folder::write(&proposed, rendered.text.as_bytes()).map_err(|error| pass.folder_failed(&error))?;
+        folder::write(&proposed, rendered.text.as_bytes())
+            .map_err(|error| pass.folder_failed(&error))?;
 
         let (config, scontrol, folder) = (&self.config, &self.scontrol, &self.folder);
         let attempt = Attempt { config, scontrol, folder, rendered: &rendered };

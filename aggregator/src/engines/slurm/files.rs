@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use topofleet_common::text::{self, Limit};
-use topofleet_topology::slurm::{
-    self, Cluster, Conf, ConfReader, Features, File, FileReader,
-};
+use topofleet_topology::slurm::{self, Cluster, Conf, ConfReader, Features, File, FileReader};
 
 use super::paths::{beside, present_file};
 

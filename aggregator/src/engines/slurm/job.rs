@@ -224,6 +224,9 @@ mod tests {
         for text in ["", "-a", "1,2", "1_", "1_[2-3]", "+1", "1_+2", "1 2"] {
             assert!(text.parse::<JobId>().is_err(), "{text}");
         }
-        assert_eq!(sacct_command(&["/opt/bin/scontrol".into(), "-Mb".into()]), ["/opt/bin/sacct", "-Mb"]);
+        assert_eq!(
+            sacct_command(&["/opt/bin/scontrol".into(), "-Mb".into()]),
+            ["/opt/bin/sacct", "-Mb"]
+        );
     }
 }

@@ -13,9 +13,9 @@ use super::{
     applier::Step,
     attempt::{Attempt, Failure},
     folder::{self, AHEAD, Folder, WRITTEN},
+    paths::beside,
     report::{self, Pass, Summary},
     scontrol::Running,
-    paths::beside,
     site::{Allowed, Site},
 };
 

@@ -3,8 +3,14 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use topofleet_common::{NodeName, NodeSet, service::command::{self, Limits, Output}};
-use topofleet_topology::{hostlist, slurm::{self, Body, Cluster, Moves, Pin, Settings, Version}};
+use topofleet_common::{
+    NodeName, NodeSet,
+    service::command::{self, Limits, Output},
+};
+use topofleet_topology::{
+    hostlist,
+    slurm::{self, Body, Cluster, Moves, Pin, Settings, Version},
+};
 
 use super::{
     Config,

@@ -28,7 +28,8 @@ pub(super) fn sheets(bytes: &[u8]) -> Result<Option<Vec<(String, String)>>> {
         Limit::ANSWERS.check(archive.decompressed_size().unwrap_or(0).try_into()?)?;
         if let Ok(content) = archive.by_name("content.xml") {
             ensure!(
-                ods::fits(BufReader::new(content), MOST_CELLS).context("it is a damaged workbook")?,
+                ods::fits(BufReader::new(content), MOST_CELLS)
+                    .context("it is a damaged workbook")?,
                 TOO_WIDE
             );
         }

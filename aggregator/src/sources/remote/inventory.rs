@@ -188,9 +188,7 @@ impl Source {
         let purpose = config.purpose;
         off_thread(move || match purpose {
             Purpose::Plan => Ok(lists.plan()?.into()),
-            Purpose::Source => {
-                Ok(SourceData::from(lists.cabling()?).into())
-            }
+            Purpose::Source => Ok(SourceData::from(lists.cabling()?).into()),
         })
         .await
     }

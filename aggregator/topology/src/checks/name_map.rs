@@ -25,7 +25,8 @@ impl TopologyPlan {
             return None;
         }
         let listed = counted(evidence.name_map.len(), "GUID");
-        let message = format!("the name map has {listed}, and no adapter or switch has any of them");
+        let message =
+            format!("the name map has {listed}, and no adapter or switch has any of them");
         let remedy = "Check that the map is this cluster's, and that it has port or node GUIDs.";
         let finding = Finding::new(Kind::UnknownName, Severity::Warning, message, remedy);
         Some(finding.about([Subject::Setting("inputs.node-name-map".into())]))

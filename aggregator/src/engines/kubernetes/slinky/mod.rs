@@ -111,7 +111,8 @@ pub async fn sync(
                 "Check namespace and pod-selector in [kubernetes.slinky].",
             )));
         }
-        let mut pinned = units_in_use(&mut history.named_at, &cluster.nodes.state().objects, &present);
+        let mut pinned =
+            units_in_use(&mut history.named_at, &cluster.nodes.state().objects, &present);
         pinned.extend(places.values().flat_map(|annotation| units(annotation)));
         let rendered = renderer.render(renderer.hosts(), skeleton, &pinned).map_err(unwritable)?;
         pass.findings.extend(rendered.findings);

@@ -16,7 +16,7 @@ use topofleet_common::{
 };
 use topofleet_topology::{SourceData, Tray, hostlist};
 
-use self::answers::{Answers, Answer, Tally};
+use self::answers::{Answer, Answers, Tally};
 use super::{
     nodes::no_typed_range,
     saved::{self, has_digit},

@@ -10,11 +10,7 @@ use super::{
     Cables,
     columns::{self, COLUMNS, FIELDS, HOLDERS},
 };
-use crate::sources::formats::{
-    saved::has_digit,
-    sheet::Sheet,
-    table::Headings,
-};
+use crate::sources::formats::{saved::has_digit, sheet::Sheet, table::Headings};
 
 /// In place of an end, on a row that is no cable.
 const UNUSED: &[&str] =

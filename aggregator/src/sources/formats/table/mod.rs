@@ -7,7 +7,7 @@ pub(super) use row::cells;
 use row::{LONGEST_ROW, Layout, Row, clean, split, words};
 use topofleet_common::text::excerpt;
 
-use super::saved::{has_digit, is_rule, is_noise};
+use super::saved::{has_digit, is_noise, is_rule};
 
 /// What a column of node names can be called, the surest first. Plurals come last, since sinfo's
 /// `NODES` is a count.

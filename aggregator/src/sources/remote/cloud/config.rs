@@ -136,7 +136,7 @@ impl Config {
         self.region.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn api_url(&self) -> String {
+    pub fn api_url(&self) -> String {
         let region = self.region();
         self.url.clone().unwrap_or_else(|| match self.provider {
             Provider::Aws if region.starts_with("cn-") => {

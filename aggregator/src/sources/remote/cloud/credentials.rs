@@ -63,5 +63,6 @@ pub async fn metadata(
     header: (&str, &str),
 ) -> Result<Reply> {
     let url = format!("{}{path}", config.metadata()?);
-    send_retrying(session, || Ok(session.request(Method::GET, &url)?.header(header.0, header.1))).await
+    send_retrying(session, || Ok(session.request(Method::GET, &url)?.header(header.0, header.1)))
+        .await
 }

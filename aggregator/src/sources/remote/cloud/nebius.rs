@@ -14,7 +14,7 @@ use topofleet_topology::ListedInstance;
 use super::{
     Config,
     credentials::{Grant, Token, bearer, metadata},
-    pages::{Pages, listed, send_retrying, retried},
+    pages::{Pages, listed, retried, send_retrying},
     rsa_key::RsaKey,
 };
 use crate::sources::remote::http::Session;

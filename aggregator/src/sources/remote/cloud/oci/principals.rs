@@ -23,7 +23,7 @@ use crate::sources::remote::{
     cloud::{
         Config,
         credentials::metadata,
-        pages::{send_retrying, retried},
+        pages::{retried, send_retrying},
         rsa_key::RsaKey,
     },
     http::{Reply, Server, Session},
