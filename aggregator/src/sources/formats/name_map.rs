@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::Read};
 
 use anyhow::{Context, Result, ensure};
 use topofleet_common::{
-    Guid, SmolStr,
+    Guid, NodeName, SmolStr,
     text::{self, Limit, excerpt},
 };
 
@@ -57,6 +57,8 @@ fn read(text: &str) -> Result<BTreeMap<Guid, SmolStr>> {
         let guid = guid(number)
             .with_context(|| format!("{:?} is not a GUID (0x and hex digits)", excerpt(number)))?;
         ensure!(!name.is_empty() || device.is_empty(), "{guid} has a device and no host");
+        let host = name.split(' ').next().filter(|_| !device.is_empty());
+        host.map(str::parse::<NodeName>).transpose()?;
         let name = if device.is_empty() || name.contains(' ') {
             name.into()
         } else {

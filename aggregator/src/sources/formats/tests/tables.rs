@@ -213,6 +213,12 @@ fn name_maps_read_the_same_however_they_were_made() {
 }
 
 #[test]
+fn a_name_maps_host_with_a_device_must_be_able_to_name_a_node() {
+    let error = name_map("guid,host,device\n0x1,gpü1,mlx5_0\n".as_bytes()).unwrap_err();
+    assert!(format!("{error:#}").starts_with("line 2: \"gpü1\" is not a node name"), "{error:#}");
+}
+
+#[test]
 fn domain_files_read_the_same_however_they_were_made() {
     let gpu = "GPU UUID : GPU-5e6f7a8b-1111-4222-8333-444455556666\nRack GUID : 5e6f7a8b-1111-4222-8333-444455556666\nFabric\nState : Completed";
     for text in [
