@@ -245,7 +245,7 @@ async fn relay<T>(
     result: oneshot::Receiver<Result<T, String>>,
 ) -> Result<(), wire::Error>
 where
-    Result<T, String>: Message,
+    Result<T, String>: Message + Send + 'static,
 {
     let done = async {
         let _ = requests.send(request).await;
@@ -255,8 +255,5 @@ where
         result = done => result,
         _ = writer.stopped() => return Ok(()),
     };
-    let bytes = wire::encode(&result)
-        .or_else(|error| wire::encode(&Err::<T, String>(error.to_string())))?;
-    drop(result);
-    Ok(writer.write_all(&bytes).await?)
+    wire::send_reply(&mut writer, result).await
 }

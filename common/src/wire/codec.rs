@@ -1,6 +1,8 @@
 //! Frames: a 16-bit tag, a 32-bit length (both big-endian) and the bincode bytes of one message.
 //! No other module knows bincode.
 
+use std::io::{self, Write};
+
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Error;
@@ -26,13 +28,24 @@ fn check_length(tag: u16, length: usize, limit: usize) -> Result<(), Error> {
 /// One whole frame.
 pub fn encode<M: Message>(message: &M) -> Result<Vec<u8>, Error> {
     let mut bytes = vec![0; HEADER];
-    let length =
-        bincode::serde::encode_into_std_write(message, &mut bytes, bincode::config::standard())
-            .map_err(|cause| Error::Malformed { tag: M::TAG, cause: cause.to_string() })?;
-    check_length(M::TAG, length, M::LIMIT)?;
-    bytes[..2].copy_from_slice(&M::TAG.to_be_bytes());
-    bytes[2..HEADER].copy_from_slice(&(length as u32).to_be_bytes());
+    let header = write_body(message, &mut bytes)?;
+    bytes[..HEADER].copy_from_slice(&header);
     Ok(bytes)
+}
+
+/// The same bytes, which it never holds. A message that is too long writes none.
+pub(super) fn write<M: Message>(message: &M, out: &mut impl Write) -> Result<(), Error> {
+    out.write_all(&write_body(message, &mut io::sink())?).map_err(|_| Error::Ended)?;
+    write_body(message, out).map(drop)
+}
+
+/// Returns the header that goes before it.
+fn write_body<M: Message>(message: &M, out: &mut impl Write) -> Result<[u8; HEADER], Error> {
+    let length = bincode::serde::encode_into_std_write(message, out, bincode::config::standard())
+        .map_err(|cause| Error::Malformed { tag: M::TAG, cause: cause.to_string() })?;
+    check_length(M::TAG, length, M::LIMIT)?;
+    let ([high, low], [a, b, c, d]) = (M::TAG.to_be_bytes(), (length as u32).to_be_bytes());
+    Ok([high, low, a, b, c, d])
 }
 
 impl Frame {

@@ -10,6 +10,7 @@ mod counters;
 mod hardware;
 mod message;
 mod refusal;
+mod reply;
 mod sections;
 mod stream;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use message::{
     SweepRequest, SweepResult, Welcome,
 };
 pub use refusal::Refusal;
+pub use reply::send_reply;
 pub use sections::{apply_section, encode_changes};
 pub use stream::{FrameReader, send, transport};
 pub use token::{Fingerprint, InvalidToken, JoinToken, TokenSecret};
