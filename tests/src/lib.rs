@@ -16,7 +16,7 @@ pub use aggregator::Aggregator;
 pub use binaries::binary;
 pub use nix::sys::signal::Signal;
 pub use process::{Finished, Process, command, finish, topofleet};
-pub use site::{Outputs, Site};
+pub use site::{Outputs, Site, domain_answers};
 pub use wait::{PATIENCE, wait_for, wait_until, wait_within};
 
 /// Replaces a file atomically, so that a daemon never reads half of it.

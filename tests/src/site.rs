@@ -11,7 +11,7 @@ use std::{
 use tempfile::TempDir;
 use topofleet_sim::{
     Cluster, Spec,
-    model::{Partition, slurm_partition},
+    model::{Node, Partition, slurm_partition},
 };
 use topofleet_topology::hostlist;
 
@@ -93,11 +93,7 @@ impl Site {
 
     /// `domains.txt`
     pub fn write_domains(&self) {
-        let lines = self.cluster.installed_nodes().iter().filter_map(|node| {
-            let domain = node.nvml.domain()?;
-            Some(format!("{}: {}, {}\n", node.name, domain.cluster, domain.clique?))
-        });
-        write(self.path("domains.txt"), lines.collect::<String>());
+        write(self.path("domains.txt"), domain_answers(self.cluster.installed_nodes()));
     }
 
     /// `topofleet.toml`: these lines, after short waits for whatever they do not set.
@@ -189,4 +185,13 @@ impl Site {
             (text, status.ino(), status.ctime(), status.ctime_nsec())
         }))
     }
+}
+
+/// The nodes' NVLink domains, as pdsh prints nvidia-smi's answers.
+pub fn domain_answers(nodes: &[Node]) -> String {
+    let lines = nodes.iter().filter_map(|node| {
+        let domain = node.nvml.domain()?;
+        Some(format!("{}: {}, {}\n", node.name, domain.cluster, domain.clique?))
+    });
+    lines.collect()
 }

@@ -11,7 +11,7 @@ use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use topofleet_sim::{Cluster, Spec};
-use topofleet_tests::{Aggregator, Finished, topofleet, wait_for, write};
+use topofleet_tests::{Aggregator, Finished, domain_answers, topofleet, wait_for, write};
 
 use crate::api::{self, NODES, name_of, text};
 
@@ -130,12 +130,7 @@ impl Site {
 
     /// Puts the model in the files that the aggregator follows.
     pub fn write_inputs(&self) {
-        let line = |node: &topofleet_sim::model::Node| {
-            node.nvml
-                .domain()
-                .map(|id| format!("{}: {}, {}\n", node.name, id.cluster, id.clique.unwrap()))
-        };
-        write(self.path("domains"), self.model.nodes.iter().filter_map(line).collect::<String>());
+        write(self.path("domains"), domain_answers(&self.model.nodes));
         write(self.path("fabric"), self.model.ibnetdiscover());
     }
 

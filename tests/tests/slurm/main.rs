@@ -17,7 +17,7 @@ mod settings;
 use std::path::{Path, PathBuf};
 
 use topofleet_sim::Cluster;
-use topofleet_tests::{Finished, topofleet, write};
+use topofleet_tests::{Finished, domain_answers, topofleet, write};
 
 /// One ignored test for each release named, from a function that takes the release.
 macro_rules! on {
@@ -43,13 +43,9 @@ struct Inputs {
 
 impl Inputs {
     fn of(cluster: &Cluster, folder: &Path) -> Self {
-        let answers = cluster.nodes.iter().filter_map(|node| {
-            let domain = node.nvml.domain()?;
-            Some(format!("{}: {}, {}\n", node.name, domain.cluster, domain.clique?))
-        });
         Self {
             fabric: write(folder.join("fabric.txt"), cluster.ibnetdiscover()),
-            domains: write(folder.join("domains.txt"), answers.collect::<String>()),
+            domains: write(folder.join("domains.txt"), domain_answers(&cluster.nodes)),
         }
     }
 
