@@ -6,19 +6,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use quinn::{Connection, ConnectionError, Incoming, SendStream};
+use quinn_proto::ConnectionError;
 use tokio::time::{timeout, timeout_at};
 use topofleet_common::{
     NodeName, Timestamp,
     wire::{
-        self, CONTROL_LIMIT, Enrol, FrameReader, Hardware, Hello, Message, Ping, Refusal, Welcome,
-        tls::{Facts, peer_chain},
+        self, CONTROL_LIMIT, Enrol, Hardware, Hello, Message, Ping, Refusal, Welcome, tls::Facts,
     },
 };
 
 use super::{
     Agent, Shared, ask,
     listener::Slot,
+    quic::{Connection, Stream},
     session::Session,
     trust::{Credential, PublicKey, now},
     upkeep,
@@ -57,12 +57,21 @@ impl From<anyhow::Error> for End {
     }
 }
 
-pub async fn run(shared: Arc<Shared>, incoming: Incoming, peer: SocketAddr, slot: Slot) {
+pub async fn run(
+    shared: Arc<Shared>,
+    accepted: Result<Connection, ConnectionError>,
+    peer: SocketAddr,
+    slot: Slot,
+) {
     let deadline = tokio::time::Instant::now() + DEADLINE;
     let refuse = |refusal, node: Option<&NodeName>, detail: Option<String>| {
         shared.state().notices.refused(refusal, peer, node, detail.as_deref());
     };
-    let connection = match timeout_at(deadline, async { incoming.await }).await {
+    let handshake = async {
+        let connection = accepted?;
+        connection.established().await.map(|()| connection)
+    };
+    let connection = match timeout_at(deadline, handshake).await {
         Ok(Ok(connection)) => connection,
         Ok(Err(ConnectionError::TransportError(error))) => {
             return refuse(Refusal::Certificate, None, Some(error.reason));
@@ -73,7 +82,7 @@ pub async fn run(shared: Arc<Shared>, incoming: Incoming, peer: SocketAddr, slot
     let mut arrival = Arrival { shared: &shared, connection, peer, slot: Some(slot), node: None };
     let outcome = timeout_at(deadline, arrival.admit()).await;
     if let Err(End::Refused(refusal, detail)) = outcome.unwrap_or(Err(Refusal::Slow.into())) {
-        refusal.close(&arrival.connection);
+        arrival.connection.close(refusal);
         refuse(refusal, arrival.node.as_ref(), detail);
     }
 }
@@ -89,20 +98,19 @@ struct Arrival<'a> {
 
 impl Arrival<'_> {
     async fn admit(&mut self) -> Result<(), End> {
-        let (mut writer, reader) = self.connection.accept_bi().await.map_err(|_| End::Lost)?;
-        let mut reader = FrameReader::new(reader);
-        let first = reader.next(CONTROL_LIMIT).await?;
+        let mut stream = Stream::accept(&self.connection).await?;
+        let first = stream.next(CONTROL_LIMIT).await?;
         if first.tag == Enrol::TAG {
-            self.enrol(first.decode()?, &mut writer).await?;
+            self.enrol(first.decode()?, &stream).await?;
         } else {
             let Hello { node, trial } = first.decode()?;
             self.node = Some(node.clone());
             let (credential, expires) = self.identify(&node)?;
             self.shared.state().registry.check(&node, credential)?;
             if !trial {
-                return self.connect(node, credential, expires, writer, reader).await;
+                return self.connect(node, credential, expires, stream).await;
             }
-            wire::send(&mut writer, &Welcome { renew_after: None }).await?;
+            stream.send(&Welcome { renew_after: None }).await?;
         }
         // Closing first could lose the answer.
         self.connection.closed().await;
@@ -111,7 +119,7 @@ impl Arrival<'_> {
 
     /// TLS has verified the certificate; this checks that it is for `node`.
     fn identify(&self, node: &NodeName) -> Result<(Credential, Timestamp), End> {
-        let chain = peer_chain(&self.connection);
+        let chain = self.connection.peer_chain();
         let facts = chain.first().and_then(|leaf| Facts::of(leaf)).ok_or(Refusal::Certificate)?;
         let credential = self.shared.authority.credential(&facts);
         let domain = self.shared.config.site.as_ref().and_then(|site| site.domain.as_deref());
@@ -126,7 +134,7 @@ impl Arrival<'_> {
         Ok((credential, facts.expires))
     }
 
-    async fn enrol(&mut self, request: Enrol, writer: &mut SendStream) -> Result<(), End> {
+    async fn enrol(&mut self, request: Enrol, stream: &Stream) -> Result<(), End> {
         let (shared, node) = (self.shared, &request.node);
         self.node = Some(node.clone());
         let token = request.secret.fingerprint();
@@ -146,13 +154,13 @@ impl Arrival<'_> {
             let generation =
                 state.registry.enrol(node, hardware, lifetime, now(), Instant::now())?;
             if let Some(holder) = state.agent(node) {
-                Refusal::Superseded.close(&holder.connection);
+                holder.connection.close(Refusal::Superseded);
             }
             state.notices.enrolled(node, self.peer, token);
             generation
         };
         let (issued, _) = shared.authority.issue(node, generation, &public_key, lifetime)?;
-        Ok(wire::send(writer, &issued).await?)
+        Ok(stream.send(&issued).await?)
     }
 
     /// Fails if a live agent has the name. One that crashed stays connected until it times out.
@@ -185,8 +193,7 @@ impl Arrival<'_> {
         node: NodeName,
         credential: Credential,
         expires: Timestamp,
-        writer: SendStream,
-        reader: FrameReader,
+        stream: Stream,
     ) -> Result<(), End> {
         self.challenge_holder(&node).await?;
         // Events are sent under the lock, so that one node's never overtake each other.
@@ -197,14 +204,9 @@ impl Arrival<'_> {
         }
         let key = state.registry.connect(&node, credential, expires, now())?;
         let connection = self.connection.clone();
-        let agent = Agent {
-            node: node.clone(),
-            connection: connection.clone(),
-            credential,
-            challenged: false,
-        };
+        let agent = Agent { node: node.clone(), connection, credential, challenged: false };
         if let Some(former) = state.agents.insert(key.clone(), agent) {
-            Refusal::NameInUse.close(&former.connection);
+            former.connection.close(Refusal::NameInUse);
         }
         state.notices.admitted(&node);
         tracing::debug!("{node} connected from {}", self.peer);
@@ -212,7 +214,7 @@ impl Arrival<'_> {
 
         let shared = self.shared.clone();
         // A new task, which does not carry the memory of the handshake for as long as it runs.
-        Session { shared, node, key, credential, connection, writer, reader }.spawn(expires);
+        Session { shared, node, key, credential, stream }.spawn(expires);
         Ok(())
     }
 }

@@ -44,8 +44,8 @@ impl Default for Config {
             listen: (Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into(),
             certificate_lifetime: 90 * DAY,
             replace_after: Duration::from_secs(15 * 60),
-            // Four times the largest announced cluster.
-            max_agents: 100_000,
+            // Twice the largest fleet that is measured, since a replaced node's name stays bound.
+            max_agents: 200_000,
             site: None,
         }
     }

@@ -1,25 +1,23 @@
-//! The UDP socket, and the bounds on peers that have not yet said who they are.
+//! Takes new peers, within the bounds on those that have not yet said who they are.
 
 use std::{
     collections::HashMap,
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    net::{IpAddr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use nix::sys::socket::{setsockopt, sockopt::RcvBufForce};
-use quinn::{ConnectionId, ConnectionIdGenerator, Endpoint, EndpointConfig, TokioRuntime};
-use quinn_proto::{InvalidCid, RandomConnectionIdGenerator};
+use quinn_proto::{
+    ConnectionId, ConnectionIdGenerator, EndpointConfig, Incoming, InvalidCid,
+    RandomConnectionIdGenerator, ServerConfig,
+};
 use ring::hmac;
-use socket2::{Domain, Socket, Type};
+use tokio::sync::watch;
 use topofleet_common::wire::Refusal;
 
-use super::{Config, Shared, admission, tls, trust::Authority};
+use super::{Shared, admission, quic::Endpoint, trust::Authority};
 
-/// Holds the burst of a fleet that reconnects.
-const SOCKET_BUFFER: usize = 4 << 20;
 /// Peers being admitted at once. Each holds about 50 KiB.
 const ARRIVALS: usize = 512;
 /// Enough to keep the cores busy when a whole fleet is behind one address.
@@ -27,42 +25,19 @@ const ARRIVALS_PER_ADDRESS: usize = 128;
 /// Past this many, a peer first proves its address, so that forged ones cannot fill the rest.
 const UNPROVEN_ARRIVALS: usize = 64;
 
-pub fn bind(config: &Config, authority: &Authority) -> Result<Endpoint> {
-    let server = tls::server_config(authority, config.site.as_ref())?;
+pub fn bind(
+    address: SocketAddr,
+    authority: &Authority,
+    server: Arc<ServerConfig>,
+) -> Result<Endpoint> {
     // With both keys the same after a restart, an agent's next packet gets an answer that makes it
     // reconnect at once. Such an answer is smaller than its cause, so it needs no rate limit.
     let mut settings = EndpointConfig::new(Arc::new(authority.derive_key("stateless reset")));
     let key = authority.derive_key("connection id");
     settings.cid_generator(move || Box::new(SignedIds(key.clone())));
     settings.min_reset_interval(Duration::ZERO);
-    socket(config.listen)
-        .and_then(|socket| Endpoint::new(settings, Some(server), socket, Arc::new(TokioRuntime)))
-        .with_context(|| format!("listening for agents on UDP {}", config.listen))
-}
-
-fn socket(mut address: SocketAddr) -> io::Result<UdpSocket> {
-    let open = |address| Socket::new(Domain::for_address(address), Type::DGRAM, None);
-    let socket = match open(address) {
-        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
-            address.set_ip(Ipv4Addr::UNSPECIFIED.into());
-            open(address)?
-        }
-        opened => opened?,
-    };
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    if setsockopt(&socket, RcvBufForce, &SOCKET_BUFFER).is_err() {
-        socket.set_recv_buffer_size(SOCKET_BUFFER)?;
-    }
-    if socket.recv_buffer_size()? < SOCKET_BUFFER {
-        tracing::info!(
-            "the UDP receive buffer is small; for thousands of agents, set the sysctl \
-             net.core.rmem_max to {SOCKET_BUFFER}"
-        );
-    }
-    socket.bind(&address.into())?;
-    Ok(socket.into())
+    Endpoint::bind(address, settings, server)
+        .with_context(|| format!("listening for agents on UDP {address}"))
 }
 
 /// Random connection IDs that carry a signature, so that stray packets get no answer. quinn's own
@@ -139,28 +114,32 @@ impl Drop for Slot {
     }
 }
 
-pub async fn run(shared: Arc<Shared>) {
+/// `stop` closes once the peers have been told, and the port is free.
+pub async fn run(shared: Arc<Shared>, mut endpoint: Endpoint, mut stop: watch::Receiver<()>) {
     let arrivals = Arrivals::default();
-    while let Some(incoming) = shared.endpoint.accept().await {
-        let peer = incoming.remote_address();
-        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        match arrivals.enter(peer.ip()) {
-            None => {
-                incoming.refuse();
-                shared.state().notices.count(Refusal::Busy);
-            }
-            Some(_)
-                if arrivals.counts().total > UNPROVEN_ARRIVALS
-                    && !incoming.remote_address_validated() =>
-            {
-                // This fails only for an address that is already proven.
-                let _ = incoming.retry();
-            }
-            Some(slot) => drop(tokio::spawn(admission::run(shared.clone(), incoming, peer, slot))),
+    loop {
+        tokio::select! {
+            biased;
+            _ = stop.changed() => return endpoint.close(),
+            new = endpoint.turn() => for incoming in new {
+                receive(&shared, &mut endpoint, &arrivals, incoming);
+            },
         }
-        // quinn's queue never makes a task yield, and a flood must not starve the others.
-        tokio::task::coop::consume_budget().await;
     }
+}
+
+fn receive(shared: &Arc<Shared>, endpoint: &mut Endpoint, arrivals: &Arrivals, incoming: Incoming) {
+    let peer = incoming.remote_address();
+    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+    let Some(slot) = arrivals.enter(peer.ip()) else {
+        endpoint.refuse(incoming);
+        return shared.state().notices.count(Refusal::Busy);
+    };
+    if arrivals.counts().total > UNPROVEN_ARRIVALS && !incoming.remote_address_validated() {
+        return endpoint.retry(incoming);
+    }
+    let server = shared.state().tls.clone();
+    tokio::spawn(admission::run(shared.clone(), endpoint.accept(incoming, server), peer, slot));
 }
 
 #[cfg(test)]

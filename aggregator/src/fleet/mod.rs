@@ -1,12 +1,13 @@
 //! The aggregator's end of the agents' connections.
 //!
-//! `listener` takes handshakes, `admission` decides who a peer is, and `session` carries one
-//! agent's reports. Who may use which name and GUID is decided in [`trust`].
+//! `quic` moves the packets, `listener` takes handshakes, `admission` decides who a peer is, and
+//! `session` carries one agent's reports. Who may use which name and GUID is decided in [`trust`].
 
 mod admission;
 mod config;
 mod listener;
 mod notices;
+mod quic;
 mod session;
 mod tls;
 pub mod trust;
@@ -24,13 +25,12 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 pub use config::{Args, Config, Site};
 use futures::FutureExt;
-use quinn::{Connection, Endpoint};
-use tokio::{sync::watch, task::JoinSet, time::timeout};
+use quinn_proto::ServerConfig;
+use tokio::{sync::watch, task::JoinSet};
 use topofleet_common::{
     NodeName,
     wire::{
-        self, CountersReply, CountersRequest, FrameReader, Message, Probe, Refusal, SweepReply,
-        SweepRequest, SweepResult,
+        self, CountersReply, CountersRequest, Message, Probe, SweepReply, SweepRequest, SweepResult,
     },
 };
 use topofleet_topology::Finding;
@@ -38,6 +38,7 @@ pub use trust::{TokenLimits, backup, create_token};
 
 use self::{
     notices::Notices,
+    quic::{Connection, Stream},
     trust::{Authority, Credential, Key, Registry, Store},
 };
 use crate::Events;
@@ -63,7 +64,8 @@ impl Drop for Running {
 struct Shared {
     config: Config,
     address: SocketAddr,
-    endpoint: Endpoint,
+    /// Ends the listener.
+    stop: watch::Sender<()>,
     authority: Authority,
     events: Events,
     findings: watch::Sender<Vec<Finding>>,
@@ -75,6 +77,8 @@ struct State {
     registry: Registry,
     agents: HashMap<Key, Agent>,
     notices: Notices,
+    /// For new connections.
+    tls: Arc<ServerConfig>,
     stopping: bool,
 }
 
@@ -100,7 +104,7 @@ impl Shared {
 
     fn stop(&self) {
         self.state().stopping = true;
-        self.endpoint.close(Refusal::Stopping.code(), Refusal::Stopping.to_string().as_bytes());
+        self.stop.send_replace(());
     }
 }
 
@@ -114,11 +118,13 @@ impl Fleet {
             Registry::new(bindings, config.replace_after, config.max_agents, Instant::now());
         registry.set_rules(rules);
         let site = config.site.as_ref().map(tls::SiteFiles::of);
-        let endpoint = listener::bind(config, &authority)?;
+        let tls = tls::server_config(&authority, config.site.as_ref())?;
+        let endpoint = listener::bind(config.listen, &authority, tls.clone())?;
+        let (stop, stopped) = watch::channel(());
         let shared = Arc::new(Shared {
             config: config.clone(),
             address: endpoint.local_addr()?,
-            endpoint,
+            stop,
             authority,
             events,
             findings: watch::Sender::default(),
@@ -127,11 +133,13 @@ impl Fleet {
                 registry,
                 agents: HashMap::new(),
                 notices: Notices::default(),
+                tls,
                 stopping: false,
             }),
         });
+        // It outlasts the last handle, to tell the agents.
+        tokio::spawn(listener::run(shared.clone(), endpoint, stopped));
         let mut tasks = JoinSet::new();
-        tasks.spawn(listener::run(shared.clone()));
         tasks.spawn(upkeep::run(shared.clone(), state_dir.to_owned(), site));
         Ok(Self { shared: shared.clone(), _running: Arc::new(Running { shared, _tasks: tasks }) })
     }
@@ -209,14 +217,13 @@ impl Fleet {
         }
     }
 
-    /// Tells the agents, and stores what is not stored yet. No event follows.
+    /// Tells the agents, frees the port, and stores what is not stored yet. No event follows.
     pub async fn shutdown(&self) {
         self.shared.stop();
+        self.shared.stop.closed().await;
         if let Err(error) = upkeep::with_store(&self.shared, upkeep::write_bindings).await {
             tracing::warn!("{error:#}");
         }
-        // Agents that miss the farewell find out at their next keep-alive.
-        let _ = timeout(Duration::from_millis(500), self.shared.endpoint.wait_idle()).await;
     }
 }
 
@@ -230,19 +237,15 @@ async fn ask<A: Message>(
     connection: &Connection,
     request: &impl Message,
 ) -> Result<A, wire::Error> {
-    let (mut writer, reader) = connection.open_bi().await?;
-    wire::send(&mut writer, request).await?;
-    drop(writer);
-    FrameReader::new(reader).expect().await
+    let mut stream = Stream::open(connection).await?;
+    stream.send(request).await?;
+    stream.finish();
+    stream.expect().await
 }
 
 /// Never waits: an agent with no room for a request has not read its earlier ones either.
 fn ask_to_probe(connections: Vec<Connection>) {
     for connection in connections {
-        let ask = async {
-            let (mut writer, _) = connection.open_bi().await?;
-            wire::send(&mut writer, &Probe).await
-        };
-        let _ = tokio::task::coop::unconstrained(ask).now_or_never();
+        let _ = async { Stream::open(&connection).await?.send(&Probe).await }.now_or_never();
     }
 }

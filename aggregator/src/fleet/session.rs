@@ -1,4 +1,4 @@
-//! One connected agent. There may be 25,000 of these tasks, so each holds little.
+//! One connected agent. There may be 100,000 of these tasks, so each holds little.
 
 use std::{
     convert::Infallible,
@@ -7,18 +7,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use quinn::{Connection, SendStream};
 use tokio::time::{self, timeout_at};
 use topofleet_common::{
     NodeName, Timestamp,
     counters::Changes,
     report::{NodeReport, Rdma},
-    wire::{self, Frame, FrameReader, Message, Refusal, Renew, SECTION_LIMIT, Welcome},
+    wire::{self, Frame, Message, Refusal, Renew, SECTION_LIMIT, Welcome},
 };
 
 use super::{
     Shared, State,
     admission::End,
+    quic::Stream,
     trust::{Credential, Key, PublicKey, now, renew_after},
 };
 use crate::core::{Counters, Event};
@@ -31,9 +31,7 @@ pub struct Session {
     pub node: NodeName,
     pub key: Key,
     pub credential: Credential,
-    pub connection: Connection,
-    pub writer: SendStream,
-    pub reader: FrameReader,
+    pub stream: Stream,
 }
 
 /// Ports that were reported, but not all passed on.
@@ -47,8 +45,9 @@ impl Session {
         tokio::spawn(async move {
             let Err(end) = self.serve(expires).await;
             if let End::Refused(refusal, detail) = end {
-                refusal.close(&self.connection);
-                let (peer, node) = (self.connection.remote_address(), Some(&self.node));
+                let connection = self.stream.connection();
+                connection.close(refusal);
+                let (peer, node) = (connection.remote_address(), Some(&self.node));
                 self.shared.state().notices.refused(refusal, peer, node, detail.as_deref());
             }
             self.leave().await;
@@ -58,13 +57,13 @@ impl Session {
     async fn serve(&mut self, expires: Timestamp) -> Result<Infallible, End> {
         let renew_after = (self.credential != Credential::Site)
             .then(|| renew_after(expires, self.shared.config.certificate_lifetime));
-        Box::pin(wire::send(&mut self.writer, &Welcome { renew_after })).await?;
+        Box::pin(self.stream.send(&Welcome { renew_after })).await?;
         let mut expiry = deadline(expires);
         let mut allowance = Allowance::new(Instant::now());
         let mut contested: Option<Contested> = None;
         loop {
             let wake = if contested.is_some() { time::Instant::now() + RECHECK } else { expiry };
-            let frame = timeout_at(wake, pin!(self.reader.next(SECTION_LIMIT))).await.ok();
+            let frame = timeout_at(wake, pin!(self.stream.next(SECTION_LIMIT))).await.ok();
             if time::Instant::now() >= expiry {
                 return Err(End::Refused(Refusal::Certificate, Some("it has expired".into())));
             }
@@ -94,7 +93,7 @@ impl Session {
                 // What it does not know is from a newer agent, and skipped.
                 wire::apply_section(&frame, &mut report)?;
             }
-            next = self.reader.buffered(SECTION_LIMIT)?;
+            next = self.stream.buffered(SECTION_LIMIT)?;
         }
 
         self.pass_report(report, contested).await?;
@@ -153,14 +152,16 @@ impl Session {
         let (issued, expires) =
             self.shared.authority.issue(&self.node, generation, &public_key, lifetime)?;
         self.shared.state().registry.extend(&self.key, expires);
-        wire::send(&mut self.writer, &issued).await?;
+        self.stream.send(&issued).await?;
         Ok(expires)
     }
 
     /// False once another connection has the name.
     fn is_current(&self, state: &State) -> bool {
-        let ours = self.connection.stable_id();
-        state.agents.get(&self.key).is_some_and(|agent| agent.connection.stable_id() == ours)
+        state
+            .agents
+            .get(&self.key)
+            .is_some_and(|agent| agent.connection == *self.stream.connection())
     }
 
     async fn leave(&self) {

@@ -3,7 +3,7 @@
 use std::{fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use quinn::{Connection, crypto::rustls::QuicServerConfig};
+use quinn_proto::{ServerConfig, crypto::rustls::QuicServerConfig};
 use rustls::{
     RootCertStore,
     pki_types::UnixTime,
@@ -15,7 +15,7 @@ use rustls::{
 };
 use topofleet_common::wire::{self, ALPN, Fingerprint, Refusal, tls};
 
-use super::{Site, trust::Authority};
+use super::{Site, quic::Connection, trust::Authority};
 
 /// Agents ask for less, from their keep-alive interval, and the shorter time holds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(200);
@@ -66,12 +66,12 @@ fn site_key(site: &Site) -> Result<Arc<CertifiedKey>> {
 pub fn recheck(site: &Site, agents: impl IntoIterator<Item = Connection>) -> Result<()> {
     let verifier = verifier(RootCertStore::empty(), Some(site))?;
     for connection in agents {
-        let chain = tls::peer_chain(&connection);
+        let chain = connection.peer_chain();
         let valid = chain.split_first().is_some_and(|(leaf, issuers)| {
             verifier.verify_client_cert(leaf, issuers, UnixTime::now()).is_ok()
         });
         if !valid {
-            Refusal::Certificate.close(&connection);
+            connection.close(Refusal::Certificate);
         }
     }
     Ok(())
@@ -82,7 +82,7 @@ pub fn validate(site: &Site) -> Result<()> {
     site_key(site).map(drop)
 }
 
-pub fn server_config(authority: &Authority, site: Option<&Site>) -> Result<quinn::ServerConfig> {
+pub fn server_config(authority: &Authority, site: Option<&Site>) -> Result<Arc<ServerConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add(authority.certificate().clone())?;
     let certificates = Certificates {
@@ -98,14 +98,13 @@ pub fn server_config(authority: &Authority, site: Option<&Site>) -> Result<quinn
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(NoServerSessionStorage {});
 
-    let mut config =
-        quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(config)?));
+    let mut config = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(config)?));
     config
         .transport_config(Arc::new(wire::transport(1, IDLE_TIMEOUT)))
         .max_incoming(WAITING)
         .incoming_buffer_size(16 << 10)
         .incoming_buffer_size_total(4 << 20);
-    Ok(config)
+    Ok(config.into())
 }
 
 /// Tells when any of a site's files has changed.

@@ -44,7 +44,7 @@ pub fn read_rules(shared: &Shared, store: &mut Store) -> Result<()> {
     state.registry.set_rules(rules);
     for (key, agent) in &state.agents {
         if let Err(refusal) = state.registry.check_connected(key, &agent.node, agent.credential) {
-            refusal.close(&agent.connection);
+            agent.connection.close(refusal);
             let peer = agent.connection.remote_address();
             state.notices.refused(refusal, peer, Some(&agent.node), None);
         }
@@ -134,9 +134,9 @@ async fn reload_site(shared: &Arc<Shared>, files: &mut SiteFiles) -> Option<Resu
     let shared = shared.clone();
     let reload = move || {
         let config = tls::server_config(&shared.authority, Some(&site))?;
-        shared.endpoint.set_server_config(Some(config));
+        let mut state = shared.state();
+        state.tls = config;
         tracing::info!("reloaded the site's certificates");
-        let state = shared.state();
         let theirs = state.agents.values().filter(|agent| agent.credential == Credential::Site);
         let connections: Vec<_> = theirs.map(|agent| agent.connection.clone()).collect();
         drop(state);

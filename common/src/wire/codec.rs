@@ -88,3 +88,29 @@ impl Frame {
         Err(Error::Malformed { tag: self.tag, cause })
     }
 }
+
+/// Cuts a stream into frames. It holds memory only for the bytes that have in fact arrived.
+#[derive(Debug, Default)]
+pub struct FrameBuffer {
+    bytes: Vec<u8>,
+    used: usize,
+}
+
+impl FrameBuffer {
+    pub fn extend(&mut self, arrived: &[u8]) {
+        self.bytes.drain(..std::mem::take(&mut self.used));
+        self.bytes.extend_from_slice(arrived);
+    }
+
+    /// The next frame, if all of it has arrived.
+    pub fn take(&mut self, limit: usize) -> Result<Option<Frame>, Error> {
+        let Some((frame, size)) = Frame::split(&self.bytes[self.used..], limit)? else {
+            return Ok(None);
+        };
+        self.used += size;
+        if self.used == self.bytes.len() {
+            *self = Self::default();
+        }
+        Ok(Some(frame))
+    }
+}

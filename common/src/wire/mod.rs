@@ -18,7 +18,7 @@ mod tests;
 pub mod tls;
 mod token;
 
-pub use codec::{Frame, Message, encode};
+pub use codec::{Frame, FrameBuffer, Message, encode};
 pub use counters::{CountersReply, CountersRequest, SwitchCounters, SwitchToRead};
 pub use hardware::Hardware;
 pub use message::{

@@ -1,6 +1,6 @@
 //! Why a connection was closed. The numbers are QUIC application error codes, and frozen.
 
-use quinn::{Connection, ConnectionError, VarInt};
+use quinn::{ConnectionError, VarInt};
 
 macro_rules! refusals {
     ($($code:literal $variant:ident $label:literal $text:literal)*) => {
@@ -46,11 +46,6 @@ refusals! {
 impl Refusal {
     pub fn code(self) -> VarInt {
         VarInt::from_u32(self as u32)
-    }
-
-    /// The text goes along, for a peer too old to know the code.
-    pub fn close(self, connection: &Connection) {
-        connection.close(self.code(), self.to_string().as_bytes());
     }
 
     /// The refusal that a peer closed with.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use quinn::{ReadError, RecvStream, SendStream, TransportConfig, WriteError};
 
-use super::{Error, Frame, Message, encode};
+use super::{Error, Frame, FrameBuffer, Message, encode};
 
 /// Bounds what a peer can make us hold unread, and still carries 60 MB a second within one site.
 const STREAM_WINDOW: u32 = 64 << 10;
@@ -29,40 +29,25 @@ pub async fn send<M: Message>(stream: &mut SendStream, message: &M) -> Result<()
     Ok(stream.write_all(&encode(message)?).await?)
 }
 
-/// Holds memory only for the bytes of a frame that have in fact arrived.
 #[derive(Debug)]
 pub struct FrameReader {
     stream: RecvStream,
-    buffer: Vec<u8>,
-    used: usize,
+    frames: FrameBuffer,
 }
 
 impl FrameReader {
     pub fn new(stream: RecvStream) -> Self {
-        Self { stream, buffer: Vec::new(), used: 0 }
-    }
-
-    /// The next frame, if it has already been read from the stream.
-    pub fn buffered(&mut self, limit: usize) -> Result<Option<Frame>, Error> {
-        let Some((frame, size)) = Frame::split(&self.buffer[self.used..], limit)? else {
-            return Ok(None);
-        };
-        self.used += size;
-        if self.used == self.buffer.len() {
-            (self.buffer, self.used) = (Vec::new(), 0);
-        }
-        Ok(Some(frame))
+        Self { stream, frames: FrameBuffer::default() }
     }
 
     /// Safe to cancel.
     pub async fn next(&mut self, limit: usize) -> Result<Frame, Error> {
         loop {
-            if let Some(frame) = self.buffered(limit)? {
+            if let Some(frame) = self.frames.take(limit)? {
                 return Ok(frame);
             }
             let chunk = self.stream.read_chunk(usize::MAX, true).await?.ok_or(Error::Ended)?;
-            self.buffer.drain(..std::mem::take(&mut self.used));
-            self.buffer.extend_from_slice(&chunk.bytes);
+            self.frames.extend(&chunk.bytes);
         }
     }
 
