@@ -9,6 +9,7 @@ use topofleet_common::{
     Guid, NodeName,
     cabling::{Cabling, Endpoint, Port, SwitchPort},
     report::{LinkLayer, Neighbours, NodeReport, PortRole, Rdma, RdmaPort},
+    wire::{Message, SweepRequest},
 };
 
 #[derive(Debug, Default)]
@@ -80,18 +81,31 @@ impl Sections {
     }
 }
 
+/// The bytes of a request that hosts' ports may take, which leaves room for the silent ports.
+const SKIP_BYTES: usize = SweepRequest::LIMIT / 8 * 7;
+/// At most, for a switch's GUID and its number of ports.
+const BYTES_A_SWITCH: usize = 12;
+
 /// The host ports that a sweep was told to skip, in order of switch and port.
 #[derive(Debug, Default)]
 pub struct Skipped(Vec<Endpoint>);
 
 impl Skipped {
-    /// A switch port that two agents claim is left for the sweep to look at.
+    /// A switch port that two agents claim is left for the sweep to look at, and so are those that
+    /// do not fit a request, as when 100,000 nodes have eight rails.
     pub fn new(mut claims: Vec<Endpoint>) -> Self {
         claims.sort_unstable_by_key(|claim| claim.attached);
         let same = |pair: &&[Endpoint]| pair[0].attached == pair[1].attached;
         let disputed: HashSet<_> =
             claims.windows(2).filter(same).map(|pair| pair[0].attached).collect();
         claims.retain(|claim| !disputed.contains(&claim.attached) && claim.attached.port.0 <= 255);
+        let mut room = SKIP_BYTES;
+        let switches = claims.chunk_by(|a, b| a.attached.switch == b.attached.switch);
+        let fitting = switches.map_while(|ports| {
+            room = room.checked_sub(BYTES_A_SWITCH + ports.len())?;
+            Some(ports.len())
+        });
+        claims.truncate(fitting.sum());
         Self(claims)
     }
 
@@ -115,6 +129,16 @@ mod tests {
     use topofleet_common::report::{Cloud, Instance, Neighbour, PortState};
 
     use super::*;
+
+    #[test]
+    fn a_request_fits_its_frame_however_many_ports_the_agents_report() {
+        let at = |switch, port| SwitchPort { switch: Guid(u64::MAX - switch), port: Port(port) };
+        let claim = |switch| Endpoint { attached: at(switch, 1), ..Endpoint::default() };
+        let silent: Vec<_> = (100_000..104_096).map(|switch| at(switch, 2)).collect();
+        let skip = Skipped::new((0..100_000).map(claim).collect()).list(&silent);
+        assert!(skip.len() > 70_000);
+        topofleet_common::wire::encode(&SweepRequest { port: Guid(u64::MAX), skip }).unwrap();
+    }
 
     #[test]
     fn a_cloud_instance_that_cannot_see_its_switch_is_not_asked_to_sweep() {

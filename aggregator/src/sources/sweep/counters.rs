@@ -33,8 +33,19 @@ struct Switch {
     sum: Option<Totals>,
     /// The ports that were read with that sum. It says nothing of any other.
     summed: Vec<u8>,
-    /// Also those that are down just now, as a flapping one often is.
-    ports: BTreeMap<u8, Meter>,
+    /// Also those that are down just now, as a flapping one often is. There are 20 for each node of
+    /// three tiers, and a map would double their memory.
+    ports: Vec<(u8, Meter)>,
+}
+
+impl Switch {
+    fn meter(&mut self, port: u8) -> &mut Meter {
+        let at = self.ports.binary_search_by_key(&port, |held| held.0).unwrap_or_else(|at| {
+            self.ports.insert(at, (port, Meter::default()));
+            at
+        });
+        &mut self.ports[at].1
+    }
 }
 
 /// The switches that can be asked, with their cabled ports. The chips of an XDR switch share a LID,
@@ -131,8 +142,9 @@ impl Meters {
             }
             SwitchCounters::Read { sum, ports } => {
                 (switch.sum, switch.summed) = (sum, wanted.ports.clone());
+                switch.ports.reserve_exact(wanted.ports.len().saturating_sub(switch.ports.len()));
                 for (port, totals) in ports.into_iter().filter(|it| wanted.ports.contains(&it.0)) {
-                    let rise = switch.ports.entry(port).or_default().read(totals, at);
+                    let rise = switch.meter(port).read(totals, at);
                     let place = SwitchPort { switch: guid, port: Port(port.into()) };
                     round.rises.extend(rise.map(|rise| (place, rise)));
                 }
