@@ -13,6 +13,9 @@ use super::{
 use crate::{Spec, cli::say, generate::write_fabric};
 
 const SECONDS: Unit = Unit(1, " s");
+const KIBIBYTES: Unit = Unit(1, " KiB");
+/// In KiB, with all else that the aggregator holds.
+const PEAK_AN_AGENT: f64 = 40.0;
 /// Spans more than one keep-alive of every agent.
 const IDLE: Duration = Duration::from_secs(20);
 
@@ -22,7 +25,7 @@ fn cost(rig: &Rig) -> anyhow::Result<(f64, f64)> {
 }
 
 pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
-    let (few, many) = (bench.size(2_500), bench.size(25_000));
+    let (few, many) = (bench.size(10_000), bench.size(100_000));
     let small = {
         let mut rig = Rig::start(bench, Spec::gb200(few).build()).await?;
         let _swarm = rig.join().await?;
@@ -32,23 +35,39 @@ pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
     say!("Aggregator with {many} agents")?;
     let mut rig = Rig::start(bench, Spec::gb200(many).build()).await?;
     let started = Instant::now();
-    let _swarm = rig.join().await?;
+    let mut swarm = rig.join().await?;
     bench.note("all enrolled and published in", started.elapsed().as_secs_f64(), SECONDS)?;
     let large = cost(&rig)?;
     bench.note("CPU time until then", large.0, SECONDS)?;
 
-    let started = Instant::now();
+    bench.judge(&format!("CPU time over that of {few} agents"), large.0 / small.0, TIMES, 12.0)?;
+    bench.judge(&format!("memory over that of {few} agents"), large.1 / small.1, TIMES, 12.0)?;
+
+    let (started, cpu) = (Instant::now(), rig.aggregator.cpu_seconds()?);
     sleep(IDLE).await;
-    let (cpu, peak) = cost(&rig)?;
-    let percent = (cpu - large.0) / started.elapsed().as_secs_f64() * 100.0;
+    let percent = (rig.aggregator.cpu_seconds()? - cpu) / started.elapsed().as_secs_f64() * 100.0;
     let connected = rig.metric("topofleet_agents_connected").await;
     ensure!(connected == Some(many as f64), "only {connected:?} agents stayed connected");
-    bench.note("peak memory", peak / 1024.0, MEBIBYTES)?;
-    bench.judge("peak memory an agent", peak / many as f64, Unit(1, " KiB"), 60.0)?;
     let per_thousand = percent * 1000.0 / many as f64;
     bench.judge("idle CPU per 1,000 agents, of a core", per_thousand, Unit(2, "%"), 1.0)?;
-    bench.judge(&format!("CPU time over that of {few} agents"), large.0 / small.0, TIMES, 12.0)?;
-    bench.judge(&format!("memory over that of {few} agents"), large.1 / small.1, TIMES, 12.0)
+
+    // The most that it holds at once: every agent is probed, the dump is read again, and the fabric
+    // is swept and its counters read, all with news for a plan.
+    rig.cluster.nodes[0].powered = false;
+    swarm.follow(&rig.cluster)?;
+    write_fabric(&rig.cluster, &rig.path(""))?;
+    rig.rescan().await?;
+    let peak = rig.aggregator.peak_kibibytes()?;
+    bench.note("peak memory, with a rescan", peak / 1024.0, MEBIBYTES)?;
+    bench.judge("  an agent", peak / many as f64, KIBIBYTES, PEAK_AN_AGENT)?;
+
+    let started = Instant::now();
+    rig.crash().await?;
+    rig.wait_for_agents(many - 1).await?;
+    bench.note("all back after kill -9 in", started.elapsed().as_secs_f64(), SECONDS)?;
+    rig.rescan().await?;
+    let peak = rig.aggregator.peak_kibibytes()? / many as f64;
+    bench.judge("  peak memory an agent, with a rescan", peak, KIBIBYTES, PEAK_AN_AGENT)
 }
 
 pub async fn recovery(bench: &mut Bench) -> anyhow::Result<()> {

@@ -35,7 +35,7 @@ enum Row {
     Render,
     /// `topofleet check` with a plan of 262,144 cables against the same without
     Plan,
-    /// The aggregator's memory and idle CPU at 25,000 agents, and its growth from 2,500
+    /// The aggregator's memory and idle CPU at 100,000 agents, and its growth from 10,000
     Fleet,
     /// One changed report to a new file, at 16,384 nodes
     Change,

@@ -1,6 +1,7 @@
 //! A real `topofleet serve` for a modelled cluster, and what the kernel says about a process.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     net::{SocketAddr, TcpListener, UdpSocket},
     os::unix::fs::MetadataExt,
@@ -64,6 +65,14 @@ impl Process {
 /// Differs after any write, even of the same bytes.
 pub type Stamp = (u64, SystemTime);
 
+/// Runs an operator's command on the state in `folder`, and returns what it prints.
+async fn operate(program: impl AsRef<OsStr>, folder: &Path, name: &str) -> anyhow::Result<Vec<u8>> {
+    let mut command = Command::new(program);
+    let done = command.args([name, "--state-dir", "state"]).current_dir(folder).output().await?;
+    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr).trim());
+    Ok(done.stdout)
+}
+
 pub struct Rig {
     pub aggregator: Process,
     pub cluster: Cluster,
@@ -88,13 +97,8 @@ impl Rig {
         let (folder, program) = (tempfile::tempdir()?, bench.binary("topofleet")?);
         write_fabric(&cluster, folder.path())?;
         fs::write(folder.path().join("topofleet.toml"), settings)?;
-        let token = Command::new(&program)
-            .args(["token", "--state-dir", "state"])
-            .current_dir(&folder)
-            .output()
-            .await?;
-        ensure!(token.status.success(), "{}", String::from_utf8_lossy(&token.stderr).trim());
-        write_if_changed(&folder.path().join("token"), &token.stdout, PRIVATE)?;
+        let token = operate(&program, folder.path(), "token").await?;
+        write_if_changed(&folder.path().join("token"), &token, PRIVATE)?;
 
         let quic = UdpSocket::bind("127.0.0.1:0")?.local_addr()?;
         let http = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
@@ -146,6 +150,18 @@ impl Rig {
         self.wait_until_quiet().await
     }
 
+    /// Runs `topofleet rescan`, and waits until its sweep has been taken in.
+    pub async fn rescan(&mut self) -> anyhow::Result<()> {
+        let asked = Instant::now();
+        operate(self.command.as_std().get_program(), self.folder.path(), "rescan").await?;
+        let is_fresh = |age: f64| age < asked.elapsed().as_secs_f64();
+        self.wait_for("a sweep", async |rig| {
+            rig.metric("topofleet_source_age_seconds{source=\"sweep").await.is_some_and(is_fresh)
+        })
+        .await?;
+        self.wait_until_quiet().await
+    }
+
     /// Sends SIGKILL, and starts the aggregator again at once.
     pub async fn crash(&mut self) -> anyhow::Result<()> {
         self.aggregator.0.kill().await?;
@@ -159,7 +175,7 @@ impl Rig {
         Ok((metadata.ino(), metadata.modified()?))
     }
 
-    /// `None` if the aggregator does not answer, or has no such series.
+    /// The first series that starts so. `None` if the aggregator does not answer, or has none.
     pub async fn metric(&self, series: &str) -> Option<f64> {
         let mut reply = String::new();
         let ask = async {
@@ -169,7 +185,7 @@ impl Rig {
             stream.read_to_string(&mut reply).await
         };
         tokio::time::timeout(PATIENCE, ask).await.ok()?.ok()?;
-        let value = |line: &str| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok();
+        let value = |line: &str| line.strip_prefix(series)?.rsplit_once(' ')?.1.parse().ok();
         reply.lines().find_map(value)
     }
 
