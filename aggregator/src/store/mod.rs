@@ -3,6 +3,7 @@
 //! Each row holds one JSON value, and a commit writes only the rows that changed.
 
 mod connect;
+mod deflated;
 mod journal;
 mod links;
 mod lock;

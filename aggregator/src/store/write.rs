@@ -7,7 +7,7 @@ use rusqlite::{Connection, params};
 use serde::Serialize;
 use topofleet_topology::{Ledger, Topology};
 
-use super::{Retention, Store, Witness, journal, packed};
+use super::{Retention, Store, Witness, deflated::Deflated, journal, packed};
 use crate::core::{Commit, Entry};
 
 impl Store {
@@ -46,7 +46,7 @@ impl Store {
         for (source, reading) in &evidence.sources {
             let (name, reading) = (source.to_string(), reading.as_ref());
             put(&sql, "source_times", &name, reading.map(|reading| &reading.said_at))?;
-            put(&sql, "sources", &name, reading.map(|reading| &reading.content))?;
+            put(&sql, "sources", &name, reading.map(|it| Deflated(&it.content)).as_ref())?;
         }
         journal::write(&sql, journal, keep)?;
         if *stops {
