@@ -7,6 +7,7 @@ mod admission;
 mod config;
 mod listener;
 mod notices;
+mod probes;
 mod quic;
 mod session;
 mod tls;
@@ -24,14 +25,14 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 pub use config::{Args, Config, Site};
-use futures::FutureExt;
 use quinn_proto::ServerConfig;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+};
 use topofleet_common::{
     NodeName,
-    wire::{
-        self, CountersReply, CountersRequest, Message, Probe, SweepReply, SweepRequest, SweepResult,
-    },
+    wire::{self, CountersReply, CountersRequest, Message, SweepReply, SweepRequest, SweepResult},
 };
 use topofleet_topology::Finding;
 pub use trust::{TokenLimits, backup, create_token};
@@ -64,6 +65,7 @@ impl Drop for Running {
 struct Shared {
     config: Config,
     address: SocketAddr,
+    rescans: Notify,
     /// Ends the listener.
     stop: watch::Sender<()>,
     authority: Authority,
@@ -124,6 +126,7 @@ impl Fleet {
         let shared = Arc::new(Shared {
             config: config.clone(),
             address: endpoint.local_addr()?,
+            rescans: Notify::new(),
             stop,
             authority,
             events,
@@ -140,6 +143,7 @@ impl Fleet {
         // It outlasts the last handle, to tell the agents.
         tokio::spawn(listener::run(shared.clone(), endpoint, stopped));
         let mut tasks = JoinSet::new();
+        tasks.spawn(probes::run(shared.clone()));
         tasks.spawn(upkeep::run(shared.clone(), state_dir.to_owned(), site));
         Ok(Self { shared: shared.clone(), _running: Arc::new(Running { shared, _tasks: tasks }) })
     }
@@ -185,15 +189,11 @@ impl Fleet {
     pub fn probe(&self, nodes: &[NodeName]) {
         let state = self.shared.state();
         let agents = nodes.iter().filter_map(|node| state.agent(node));
-        let connections = agents.map(|agent| agent.connection.clone()).collect();
-        drop(state);
-        ask_to_probe(connections);
+        agents.for_each(|agent| probes::ask(&agent.connection));
     }
 
     pub fn probe_all(&self) {
-        let connections =
-            self.shared.state().agents.values().map(|agent| agent.connection.clone()).collect();
-        ask_to_probe(connections);
+        self.shared.rescans.notify_one();
     }
 
     /// The answer returns on the stream that asks, so no other agent can give it. The deadline is
@@ -241,11 +241,4 @@ async fn ask<A: Message>(
     stream.send(request).await?;
     stream.finish();
     stream.expect().await
-}
-
-/// Never waits: an agent with no room for a request has not read its earlier ones either.
-fn ask_to_probe(connections: Vec<Connection>) {
-    for connection in connections {
-        let _ = async { Stream::open(&connection).await?.send(&Probe).await }.now_or_never();
-    }
 }

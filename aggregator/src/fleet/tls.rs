@@ -3,7 +3,7 @@
 use std::{fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use quinn_proto::{ServerConfig, crypto::rustls::QuicServerConfig};
+use quinn_proto::ServerConfig;
 use rustls::{
     RootCertStore,
     pki_types::UnixTime,
@@ -15,7 +15,11 @@ use rustls::{
 };
 use topofleet_common::wire::{self, ALPN, Fingerprint, Refusal, tls};
 
-use super::{Site, quic::Connection, trust::Authority};
+use super::{
+    Site,
+    quic::{Connection, Handshakes},
+    trust::Authority,
+};
 
 /// Agents ask for less, from their keep-alive interval, and the shorter time holds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(200);
@@ -98,7 +102,7 @@ pub fn server_config(authority: &Authority, site: Option<&Site>) -> Result<Arc<S
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(NoServerSessionStorage {});
 
-    let mut config = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(config)?));
+    let mut config = ServerConfig::with_crypto(Arc::new(Handshakes::new(config)?));
     config
         .transport_config(Arc::new(wire::transport(1, IDLE_TIMEOUT)))
         .max_incoming(WAITING)

@@ -19,12 +19,14 @@ use topofleet_common::wire::Refusal;
 
 use super::{
     connection::{Connection, Shared, State},
+    handshake::VERSION,
     socket::Socket,
 };
 
-/// The most reads, timers and queued connections of one turn, so that none starves the others. That
-/// many handshakes hold a thread for 10 ms.
+/// The most timers and queued connections of one turn, so that they starve nothing else.
 const TURN: usize = 32;
+/// More, since what is sent brings several answers, and each that waits too long is sent again.
+const READS: usize = 4 * TURN;
 /// The most that the kernel joins into one read.
 const LONGEST_READ: usize = 64 << 10;
 
@@ -52,9 +54,10 @@ struct Peer {
 impl Endpoint {
     pub fn bind(
         address: SocketAddr,
-        settings: EndpointConfig,
+        mut settings: EndpointConfig,
         server: Arc<ServerConfig>,
     ) -> io::Result<Self> {
+        settings.supported_versions(vec![VERSION]);
         let (queue, queued) = mpsc::unbounded_channel();
         Ok(Self {
             socket: Socket::bind(address)?,
@@ -92,7 +95,7 @@ impl Endpoint {
         }
 
         let (mut arrivals, mut read) = (Vec::new(), mem::take(&mut self.read));
-        self.is_behind |= (0..TURN).all(|_| {
+        self.is_behind |= (0..READS).all(|_| {
             let Some(meta) = self.socket.receive(&mut read) else { return false };
             let datagrams = read[..meta.len].chunks(meta.stride.max(1));
             arrivals.extend(datagrams.filter_map(|datagram| self.take(datagram, &meta)));

@@ -6,6 +6,7 @@
 
 mod connection;
 mod endpoint;
+mod handshake;
 mod socket;
 mod stream;
 #[cfg(test)]
@@ -13,4 +14,5 @@ mod tests;
 
 pub use connection::Connection;
 pub use endpoint::Endpoint;
+pub use handshake::Handshakes;
 pub use stream::Stream;

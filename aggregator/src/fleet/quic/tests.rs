@@ -18,7 +18,7 @@ use topofleet_common::{
     wire::{self, Fingerprint, FrameReader, Message, Ping, Refusal, SweepRequest, tls},
 };
 
-use super::{Connection, Endpoint, Stream};
+use super::{Connection, Endpoint, Stream, handshake::CHANNEL_BINDING};
 use crate::fleet::{tls::server_config, trust::Authority};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -116,6 +116,29 @@ async fn a_message_larger_than_every_window_crosses_a_lossy_path_both_ways() {
     let skip = (0..1500).map(|switch| (Guid(switch), (0..200).collect())).collect();
     let request = SweepRequest { port: Guid(1), skip };
     assert_eq!(rig.echo(&ends, &request).await, request);
+}
+
+#[tokio::test]
+async fn keys_are_renewed_and_the_binding_is_known_after_the_handshake_is_freed() {
+    let mut rig = Rig::new();
+    let ends = rig.connect(rig.address()).await;
+    for _ in 0..3 {
+        rig.echo(&ends, &Ping).await;
+        // Long enough for the last keys to be dropped, without which there are no new ones.
+        rig.serve(sleep(Duration::from_millis(300))).await;
+        ends.1.force_key_update();
+    }
+    rig.echo(&ends, &Ping).await;
+
+    let (mut ours, mut theirs) = ([0; 32], [1; 32]);
+    let state = ends.0.shared().state();
+    state
+        .protocol
+        .crypto_session()
+        .export_keying_material(&mut ours, CHANNEL_BINDING, b"")
+        .unwrap();
+    ends.1.export_keying_material(&mut theirs, CHANNEL_BINDING, b"").unwrap();
+    assert_eq!(ours, theirs);
 }
 
 #[tokio::test]
