@@ -154,7 +154,11 @@ fn a_switch_is_shown_at_any_tier_and_when_it_is_dead() {
         let leaf = switch(cluster, "SU002-LEAF1");
         cluster.switches[leaf].powered = false;
     });
-    site.server.wait_for_finding("missing-switch");
+    // The reports alone raise the finding. Only the dump shows it gone, which stores its uplinks.
+    wait_for("the switch to be out of sight", || {
+        let shown = site.json("switch SU002-LEAF1");
+        shown["up"] == false && each(&shown["cables"], "up").len() == 36
+    });
     site.server.restart();
     site.server.wait_for_finding("missing-switch");
     assert_eq!(site.say("nodes --switch SU002-LEAF1 --hostlist"), "gb002-[01-18]\n");
