@@ -14,6 +14,10 @@ use crate::core::Episode;
 /// Hostlists repeat from one episode to the next, and a cluster has fewer groups than this.
 const MOST_REMEMBERED: usize = 10_000;
 
+pub fn expand(hostlist: &str) -> Reply<Vec<NodeName>> {
+    hostlist::expand(hostlist).map_err(Error::bad)
+}
+
 pub fn times(since: Option<Moment>, until: Option<Moment>) -> Reply<RangeInclusive<Timestamp>> {
     let times =
         since.map_or(Timestamp(0), |it| it.0)..=until.map_or(Timestamp(u64::MAX), |it| it.0);
@@ -49,7 +53,7 @@ impl Nodes {
     }
 
     pub fn parse(hostlist: Option<&str>) -> Reply<Option<Self>> {
-        Ok(hostlist.map(super::nodes::expand).transpose()?.map(Self::new))
+        Ok(hostlist.map(expand).transpose()?.map(Self::new))
     }
 
     pub fn has(&self, node: &NodeName) -> bool {

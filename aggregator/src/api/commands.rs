@@ -15,9 +15,9 @@ use topofleet_topology::wording::counted;
 
 use super::{
     App, Shared,
+    asked::expand,
     error::{Error, Reply, json},
     model::{self, Done},
-    nodes::expand,
     view::View,
 };
 use crate::core::{Command, Edit, Silence};

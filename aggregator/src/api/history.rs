@@ -7,13 +7,13 @@ use std::{
 
 use axum::extract::{Query, State, rejection::QueryRejection};
 use topofleet_common::Timestamp;
-use topofleet_topology::{Severity, diff::Diff};
+use topofleet_topology::{Finding, Severity, diff::Diff};
 
 use super::{
     Shared,
     asked::{self, Nodes, Place},
     error::{Reply, json},
-    model::{self, HistoryFilter},
+    model::{self, HistoryFilter, Moment},
     view::View,
 };
 use crate::{
@@ -37,8 +37,22 @@ impl View<'_> {
     }
 }
 
+/// What a history is of. The default is everything.
+#[derive(Default)]
+pub struct Scope<'a> {
+    pub nodes: Option<Nodes>,
+    /// Picks the findings, in place of `nodes`.
+    pub about: Option<&'a dyn Fn(&Finding) -> bool>,
+    pub since: Option<Moment>,
+    pub until: Option<Moment>,
+    /// A revision.
+    pub before: Option<u64>,
+    pub limit: Option<usize>,
+}
+
 struct Search<'a> {
     store: &'a Store,
+    about: Option<&'a dyn Fn(&Finding) -> bool>,
     times: RangeInclusive<Timestamp>,
     nodes: Option<Nodes>,
     /// One more than is shown, to tell whether there are more.
@@ -52,21 +66,27 @@ pub async fn history(
     State(app): Shared,
     filter: Result<Query<HistoryFilter>, QueryRejection>,
 ) -> Reply {
-    let Query(HistoryFilter { limit: asked, before, nodes, since, until }) = filter?;
-    let (times, limit) = (asked::times(since, until)?, limit(asked));
+    let Query(HistoryFilter { limit, before, nodes, since, until }) = filter?;
     app.read_large(move |view| {
-        let (store, nodes) = (view.app.handle.store()?, Nodes::parse(nodes.as_deref())?);
-        let mut search = Search { store: &store, times, nodes, wanted: limit + 1 };
-        let (mut revisions, mut findings, mut replacements) =
-            (search.revisions(before)?, search.events()?, search.replacements()?);
-        let more = revisions.len().max(findings.len()).max(replacements.len()) > limit;
-        revisions.truncate(limit);
-        findings.truncate(limit);
-        replacements.truncate(limit);
-        let kept_since = Some(view.kept_since(&store)?);
-        json(&model::History { revisions, findings, replacements, more, kept_since })
+        let nodes = Nodes::parse(nodes.as_deref())?;
+        json(&look_up(view, Scope { nodes, about: None, since, until, before, limit })?)
     })
     .await
+}
+
+pub fn look_up(view: &View<'_>, scope: Scope<'_>) -> Reply<model::History> {
+    let Scope { nodes, about, since, until, before, limit: asked } = scope;
+    let (times, limit) = (asked::times(since, until)?, limit(asked));
+    let store = view.app.handle.store()?;
+    let mut search = Search { store: &store, about, times, nodes, wanted: limit + 1 };
+    let (mut revisions, mut findings, mut replacements) =
+        (search.revisions(before)?, search.events()?, search.replacements()?);
+    let more = revisions.len().max(findings.len()).max(replacements.len()) > limit;
+    revisions.truncate(limit);
+    findings.truncate(limit);
+    replacements.truncate(limit);
+    let kept_since = Some(view.kept_since(&store)?);
+    Ok(model::History { revisions, findings, replacements, more, kept_since })
 }
 
 impl Search<'_> {
@@ -100,7 +120,11 @@ impl Search<'_> {
             if ended.zip(oldest).is_some_and(|(ended, oldest)| ended < oldest) {
                 return ControlFlow::Break(());
             }
-            let place = self.nodes.as_mut().map_or(Some(Place::On), |it| it.place_then(&episode));
+            let place = match (self.about, &mut self.nodes) {
+                (Some(about), _) => about(&episode.finding).then_some(Place::On),
+                (None, Some(nodes)) => nodes.place_then(&episode),
+                (None, None) => Some(Place::On),
+            };
             let place = place.filter(|_| episode.finding.severity > Severity::Info);
             let end = ended.filter(|at| self.times.contains(at)).map(|at| (at, true));
             for ((at, cleared), place) in

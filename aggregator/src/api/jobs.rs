@@ -16,10 +16,9 @@ use topofleet_topology::{Exposure, Kind, Likelihood, Severity, hostlist, spans};
 
 use super::{
     Shared,
-    asked::{self, Nodes, Place},
+    asked::{self, Nodes, Place, expand},
     error::{Error, Reply, json},
     model::{self, AllocationQuery, Moment},
-    nodes::expand,
     view::View,
 };
 use crate::{

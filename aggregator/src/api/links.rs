@@ -11,7 +11,7 @@ use super::{
     asked::Nodes,
     error::{Reply, json},
     model::{self, LinkFilter},
-    nodes::find_switch,
+    names::find_switch,
     view::View,
 };
 
@@ -64,7 +64,7 @@ fn tally(buckets: &[Bucket]) -> model::LinkTally {
     model::LinkTally { errors: errors(0) + errors(1), drops }
 }
 
-fn link(view: &View<'_>, track: &Track, now: Timestamp) -> model::Link {
+pub fn link(view: &View<'_>, track: &Track, now: Timestamp) -> model::Link {
     let step = |bucket: &Bucket| {
         let named = |counts: &[u32; 6]| {
             let all = Counter::ALL.iter().zip(counts).filter(|(_, count)| **count > 0);

@@ -7,15 +7,13 @@ use axum::{
     extract::{Query, State, rejection::QueryRejection},
     http::StatusCode,
 };
-use topofleet_common::NodeName;
-use topofleet_topology::{Finding, Topology, hostlist, slurm};
+use topofleet_topology::{Topology, hostlist, slurm};
 
 use super::{
     Shared,
     access::Role,
-    asked::{Nodes, Place},
     error::{Error, Reply, json},
-    model::{self, FindingFilter, Health, Stage, TopologyChoice},
+    model::{self, Stage, TopologyChoice},
     view::View,
 };
 use crate::export::Export;
@@ -25,46 +23,6 @@ use crate::export::Export;
     responses((status = 200, description = "Whatever the health", body = model::Status)))]
 pub async fn status(State(app): Shared, Extension(role): Extension<Role>) -> Reply {
     app.read(move |view| json(&view.status(role))).await
-}
-
-/// What is wrong, and what to do about it
-#[utoipa::path(get, path = "/api/v1/findings", params(FindingFilter),
-    responses((status = 200, description = "Those that match", body = model::Findings)))]
-pub async fn findings(
-    State(app): Shared,
-    filter: Result<Query<FindingFilter>, QueryRejection>,
-) -> Reply {
-    let Query(filter) = filter?;
-    app.read_large(move |view| {
-        let nodes = Nodes::parse(filter.nodes.as_deref())?;
-        let nodes = nodes.map(|nodes| (nodes, view.snapshot.plan.branches()));
-        let place =
-            |found| nodes.as_ref().map_or(Some(Place::On), |(it, tree)| it.place(found, tree));
-        let text = filter.text.as_deref().unwrap_or_default().to_lowercase();
-        let (silenced, mut chosen): (Vec<_>, Vec<_>) = (view.snapshot.findings.iter())
-            .filter(|found| {
-                filter.severity.is_none_or(|least| Health::from(found.severity) >= least)
-            })
-            .filter(|found| filter.kind.as_ref().is_none_or(|kind| kind == found.kind.as_str()))
-            .filter(|found| text.is_empty() || mentions(found, &text))
-            .filter_map(|found| Some((found, place(found)?)))
-            .partition(|(found, _)| view.snapshot.is_silenced(found));
-        if filter.silenced {
-            chosen.extend(silenced);
-        }
-        let shown = chosen.iter().take(filter.limit.unwrap_or(usize::MAX));
-        let findings = shown.map(|&(finding, place)| view.finding_at(finding, place)).collect();
-        json(&model::Findings { total: chosen.len(), findings })
-    })
-    .await
-}
-
-fn mentions(finding: &Finding, text: &str) -> bool {
-    let words = [finding.kind.as_str(), &finding.message].into_iter();
-    words
-        .chain(finding.nodes.iter().map(NodeName::as_str))
-        .chain(finding.switches.iter().map(String::as_str))
-        .any(|word| word.to_lowercase().contains(text))
 }
 
 /// The groups and blocks of the published topology, an earlier one, or the next

@@ -18,8 +18,8 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    App, Shared, access, commands, error::Error, history, jobs, links, metrics, model, nodes,
-    offenders, page, quarantine, queries, signoff, switches, topograph,
+    App, Shared, access, commands, error::Error, findings, history, jobs, links, metrics, model,
+    node, nodes, offenders, page, quarantine, queries, signoff, switches, topograph,
 };
 
 /// What is added with `routes!` is also in the OpenAPI document.
@@ -33,8 +33,8 @@ pub fn router(app: &Arc<App>) -> Router {
         .routes(routes!(metrics::metrics))
         .routes(routes!(queries::status))
         .routes(routes!(nodes::nodes))
-        .routes(routes!(nodes::node))
-        .routes(routes!(queries::findings))
+        .routes(routes!(node::node))
+        .routes(routes!(findings::findings))
         .routes(routes!(queries::topology))
         .routes(routes!(history::history))
         .routes(routes!(offenders::offenders))
@@ -45,8 +45,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .routes(routes!(queries::silences))
         .routes(routes!(quarantine::quarantine))
         .routes(routes!(signoff::signoff))
-        .route("/page/layout", get(page::layout))
-        .route("/page/marks", get(page::marks))
+        .merge(page::replies().into())
         .route("/v1/generate", post(topograph::generate).fallback(topograph::wrong_method))
         .route("/v1/lookup", post(topograph::lookup).fallback(topograph::wrong_method))
         .route("/v1/topology", get(topograph::result).fallback(topograph::wrong_method))

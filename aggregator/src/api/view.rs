@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use topofleet_common::{NodeName, Timestamp};
-use topofleet_topology::{Finding, Hold, hostlist, picture::worst_findings, wording::counted};
+use topofleet_topology::{
+    End, Finding, Hold, hostlist, picture::worst_findings, same_cable, wording::counted,
+};
 
 use super::{
     App, Setup,
@@ -40,6 +42,12 @@ impl<'a> View<'a> {
     /// The findings that are not silenced.
     pub fn audible(&self) -> impl Iterator<Item = &Finding> {
         self.snapshot.findings.iter().filter(|finding| !self.snapshot.is_silenced(finding))
+    }
+
+    /// The findings that blame a cable, silenced ones too.
+    pub fn findings_on(&self, cable: &[End]) -> impl Iterator<Item = &Finding> {
+        let findings = self.snapshot.findings.iter();
+        findings.filter(|finding| finding.cables().any(|ends| same_cable(ends, cable)))
     }
 
     /// A silence stops the alarm, and does not make a sick node fit for a job.

@@ -15,4 +15,5 @@ export default [
       "prefer-const": "error",
     },
   },
+  { files: ["tests/**"], languageOptions: { globals: globals.node } },
 ];

@@ -6,6 +6,7 @@ mod changes;
 mod hooks;
 mod leaks;
 mod monitoring;
+mod page;
 mod quarantine;
 mod questions;
 mod reading;

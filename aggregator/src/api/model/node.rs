@@ -1,9 +1,10 @@
 //! Nodes, in a list and one at a time.
 
 use serde::{Deserialize, Serialize};
+use topofleet_topology::End;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Finding, Health, QuarantineCase, Time};
+use super::{CableEnd, Finding, Health, QuarantineCase, Time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -78,7 +79,7 @@ pub struct NodeFilter {
     /// Only those whose agent has this version
     #[arg(long, value_name = "VERSION")]
     pub agent_version: Option<String>,
-    /// Only those that a finding of this kind or id names, or that are under its switches if it names none
+    /// Only those that a finding of this kind or id names, or that are under its switches or in its domain if it names none
     #[arg(long, value_name = "KIND|ID")]
     pub finding: Option<String>,
 }
@@ -148,11 +149,29 @@ pub struct Port {
     /// Null if it is down, or if no source shows the far end.
     pub switch: Option<String>,
     pub switch_port: Option<String>,
+    /// With no cable in sight: where it last led, or else where a finding says that it belongs.
+    pub expected: Option<CableEnd>,
     /// Whether this cable counts towards the tree.
     pub compute: bool,
-    /// The source that shows the cable, or `agent`.
+    /// The source that shows the cable, or `agent`, or `expected` where nothing shows even the port.
     pub source: String,
     pub observed_at: Time,
+    /// The ids of the findings that blame this cable.
+    #[serde(default)]
+    pub findings: Vec<String>,
+}
+
+impl Port {
+    /// Where its cable leads, or should.
+    pub fn far(&self) -> Option<End> {
+        let live = self.switch.as_ref().zip(self.switch_port.as_ref());
+        let far = live.or(self.expected.as_ref().map(|end| (&end.device, &end.port)));
+        far.map(|(switch, port)| End::new(switch, port))
+    }
+
+    pub fn ends(&self, node: impl AsRef<str>) -> Vec<End> {
+        [End::new(node, &self.device)].into_iter().chain(self.far()).collect()
+    }
 }
 
 /// How many nodes jobs can use, by the size of their segments.

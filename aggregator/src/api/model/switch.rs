@@ -24,7 +24,7 @@ pub struct Switch {
     pub losses: Vec<Loss>,
     pub cables: Vec<SwitchCable>,
     /// How many cables to other switches it had and has no more. `cables` has them only if
-    /// they went with the switch.
+    /// they went with the switch, or a finding knows their ports.
     pub lost_switch_cables: usize,
     /// Those that name it, silenced ones too.
     pub findings: Vec<Finding>,
@@ -51,6 +51,9 @@ pub struct SwitchCable {
     pub up: bool,
     /// Such as `4xNDR`.
     pub rate: Option<String>,
+    /// The ids of the findings that blame this cable.
+    #[serde(default)]
+    pub findings: Vec<String>,
 }
 
 /// The uplinks of the group that is worst off under a finding.

@@ -1,115 +1,73 @@
-//! The web page's files, and the two compact replies that only it reads.
+//! The web page's files, and the replies that only it reads. Unlike `/api/v1`, they can change.
 
-use std::collections::{BTreeMap, HashMap};
+mod cable;
+mod history;
+mod map;
+mod part;
+mod search;
+mod tree;
+
+use std::sync::Arc;
 
 use axum::{
-    extract::{Path, State},
-    http::{HeaderMap, StatusCode, header},
+    Router,
+    extract::{Path, Query, rejection::QueryRejection},
+    http::header,
     response::{Html, IntoResponse},
+    routing::{MethodRouter, get},
 };
 use serde::Serialize;
-use topofleet_common::NodeName;
-use topofleet_topology::{Severity, Topology, picture};
 
+use self::part::Asked;
 use super::{
-    Shared,
+    App, Shared,
     error::{Error, Reply, json},
-    fingerprint,
-    model::{AgentState, Health},
+    view::View,
 };
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
+macro_rules! files {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("web/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files!(
+    "address.js" "api.js" "app.js" "cables.js" "clock.js" "cursor.js" "dom.js" "findings.js"
+    "groups.js" "header.js" "history.js" "login.js" "map.js" "morph.js" "node.js" "overview.js"
+    "panel.js" "plot.js" "quarantine.js" "search.js" "signoff.js" "switch.js" "views.js" "widgets.js"
+    "icon.svg" "map.css" "panel.css" "style.css"
+);
 
 pub async fn index() -> Html<&'static str> {
-    Html(include_str!("index.html"))
+    Html(include_str!("web/index.html"))
 }
 
 pub async fn file(Path(name): Path<String>) -> Reply {
-    let (kind, content) = match name.as_str() {
-        "app.js" => (SCRIPT, include_str!("app.js")),
-        "dom.js" => (SCRIPT, include_str!("dom.js")),
-        "map.js" => (SCRIPT, include_str!("map.js")),
-        "panel.js" => (SCRIPT, include_str!("panel.js")),
-        "style.css" => ("text/css; charset=utf-8", include_str!("style.css")),
-        "icon.svg" => ("image/svg+xml", include_str!("icon.svg")),
-        _ => return Err(Error::not_found("the page has no such file")),
+    let found = FILES.iter().find(|(known, _)| *known == name);
+    let (_, content) = found.ok_or_else(|| Error::not_found("the page has no such file"))?;
+    let kind = match name.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        _ => "image/svg+xml",
     };
-    Ok(([(header::CONTENT_TYPE, kind)], content).into_response())
+    Ok(([(header::CONTENT_TYPE, kind)], *content).into_response())
 }
 
-#[derive(Serialize)]
-struct Group<'a> {
-    name: &'a str,
-    children: Vec<Group<'a>>,
-    runs: Vec<Run<'a>>,
+pub fn replies() -> Router<Arc<App>> {
+    Router::new()
+        .route("/page/layout", get(map::layout))
+        .route("/page/marks", get(map::marks))
+        .route("/page/group", answer(tree::group))
+        .route("/page/domain", answer(tree::domain))
+        .route("/page/cable", answer(cable::cable))
+        .route("/page/finding", answer(part::finding))
+        .route("/page/search", answer(search::search))
+        .route("/page/history/{kind}", get(history::history))
 }
 
-#[derive(Serialize)]
-struct Run<'a> {
-    domain: Option<Domain<'a>>,
-    nodes: Vec<&'a NodeName>,
-}
-
-#[derive(Serialize)]
-struct Domain<'a> {
-    index: usize,
-    block: &'a str,
-    id: String,
-}
-
-fn group<'a>(topology: &'a Topology, of: &'a topofleet_topology::Group) -> Group<'a> {
-    let runs = picture::runs(topology, of).into_iter().map(|run| Run {
-        domain: run.block.and_then(|(index, block)| {
-            Some(Domain { index, block: &block.name, id: block.domain.as_ref()?.to_string() })
-        }),
-        nodes: run.nodes,
-    });
-    let children = of.children.iter().map(|&child| group(topology, &topology.groups[child]));
-    Group { name: &of.name, children: children.collect(), runs: runs.collect() }
-}
-
-/// The boxes. They seldom change, and the tag spares the page from drawing them again.
-pub async fn layout(State(app): Shared, headers: HeaderMap) -> Reply {
-    app.read_large(move |view| {
-        let topology = &view.snapshot.plan.topology;
-        let mut roots: Vec<_> = topology.groups.iter().filter(|g| g.parent.is_none()).collect();
-        roots.sort_by_key(|root| std::cmp::Reverse(root.tier));
-        let roots: Vec<_> = roots.into_iter().map(|root| group(topology, root)).collect();
-        let body = serde_json::to_vec(&roots).map_err(anyhow::Error::from)?;
-        let tag = format!("\"{}\"", fingerprint(&body, 16));
-        let known = headers.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag);
-        let headers = [(header::ETAG, tag.as_str()), (header::CONTENT_TYPE, "application/json")];
-        Ok(if known {
-            (StatusCode::NOT_MODIFIED, headers).into_response()
-        } else {
-            (headers, body).into_response()
-        })
+fn answer<T: Serialize + 'static>(
+    look_up: fn(&View<'_>, &Asked) -> Reply<T>,
+) -> MethodRouter<Arc<App>> {
+    get(move |app: Shared, asked: Result<Query<Asked>, QueryRejection>| async move {
+        let Query(asked) = asked?;
+        app.0.read_large(move |view| json(&look_up(view, &asked)?)).await
     })
-    .await
-}
-
-/// The style of each node that is not plainly sound.
-pub async fn marks(State(app): Shared) -> Reply {
-    app.read_large(|view| {
-        let health = view.node_health();
-        let plan = &view.snapshot.plan;
-        let mut above = HashMap::new();
-        for severity in [Severity::Warning, Severity::Critical] {
-            let below = plan.nodes_below(view.audible().filter(|found| found.severity == severity));
-            above.extend(below.into_iter().map(|node| (node, severity)));
-        }
-        let marks = plan.node_states().filter_map(|node| {
-            let own = Some(health.of(&node.name)).filter(|&health| health != Health::Ok);
-            let silent = view.agent_state(node.agent.as_ref()) == AgentState::Silent;
-            let classes = [
-                own.map(|health| health.name().to_owned()),
-                silent.then(|| "silent".into()),
-                above.get(&node.name).map(|severity| format!("under-{severity}")),
-            ];
-            let classes: Vec<_> = classes.into_iter().flatten().collect();
-            (!classes.is_empty()).then(|| (node.name, classes.join(" ")))
-        });
-        json(&marks.collect::<BTreeMap<_, String>>())
-    })
-    .await
 }

@@ -170,8 +170,8 @@ fn hardware(screen: &mut Screen, detail: &NodeDetail) {
                 or_dash(port.guid.as_ref()),
                 or_dash(port.lid),
                 or_dash(port.rate.as_ref()),
-                or_dash(port.switch.as_ref()),
-                or_dash(port.switch_port.as_ref()),
+                or_dash(port.far().map(|end| end.device)),
+                or_dash(port.far().map(|end| end.port).filter(|port| !port.is_empty())),
                 role.into(),
                 format!("{}, {}", port.source, ago(port.observed_at, now())),
             ];

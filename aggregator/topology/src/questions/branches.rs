@@ -51,6 +51,17 @@ impl TopologyPlan {
         branches.union(groups.collect())
     }
 
+    /// The nodes that any of these findings names or is above, and those of the domains that it is about.
+    pub fn nodes_concerned<'a>(
+        &'a self,
+        findings: impl Iterator<Item = &'a Finding> + Clone,
+    ) -> BTreeSet<&'a NodeName> {
+        let named = findings.clone().flat_map(|finding| &finding.nodes);
+        let blocks = self.topology.blocks_about(findings.clone());
+        let in_domains = blocks.into_iter().flat_map(|block| &block.nodes);
+        named.chain(in_domains).chain(self.nodes_below(findings)).collect()
+    }
+
     /// The nodes whose leaf, or whose whole pod, has no uplink left by one of these findings.
     pub fn nodes_cut_off(&self, findings: &[Finding]) -> Vec<&NodeName> {
         let critical = findings.iter().filter(|finding| finding.severity == Severity::Critical);
@@ -127,7 +138,7 @@ impl<'a> Branches<'a> {
         finding.cables().filter(|ends| ends.iter().all(|end| self.named.contains_key(&*end.device)))
     }
 
-    fn lowest<'n>(&self, switches: impl Iterator<Item = &'n str>) -> BTreeSet<GroupId> {
+    pub(super) fn lowest<'n>(&self, switches: impl Iterator<Item = &'n str>) -> BTreeSet<GroupId> {
         let mut groups: BTreeSet<_> =
             switches.filter_map(|name| Some(self.named.get(name)?.0)).collect();
         let lowest = groups.iter().map(|&id| self.tier(id)).min();
@@ -179,7 +190,7 @@ impl<'a> Branches<'a> {
         members.get(&id).map_or(&[], Vec::as_slice)
     }
 
-    fn union(&self, groups: BTreeSet<GroupId>) -> Vec<&'a NodeName> {
+    pub(super) fn union(&self, groups: BTreeSet<GroupId>) -> Vec<&'a NodeName> {
         let nodes: BTreeSet<_> = groups.into_iter().flat_map(|id| self.members(id)).collect();
         nodes.into_iter().copied().collect()
     }

@@ -2,6 +2,8 @@
 //! which parts are new.
 
 mod branches;
+mod cables;
+mod domains;
 mod replacements;
 mod span;
 mod suspects;
@@ -9,6 +11,7 @@ mod switch;
 mod uplinks;
 
 pub use branches::Branches;
+pub use cables::{LostCable, same_cable};
 pub use replacements::{MissingParts, Part, PartId, Replacement, replaced_by_agents, replaced_in};
 pub use span::{Level, Span, spans};
 pub use suspects::{Exposure, Likelihood};

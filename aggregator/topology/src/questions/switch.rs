@@ -52,6 +52,12 @@ pub enum Direction {
     Across,
 }
 
+impl Direction {
+    pub fn name(self) -> &'static str {
+        ["host", "down", "up", "across"][self as usize]
+    }
+}
+
 /// What some nodes lose without the switch.
 #[derive(Debug, Clone)]
 pub struct Loss {
@@ -80,6 +86,28 @@ impl TopologyPlan {
         let seen =
             survey.switches.iter().zip(0..).map(|(it, at)| (survey.switch_label(at), it.guid));
         seen.chain(remembered.map(|switch| (label(survey, switch), switch.guid))).collect()
+    }
+
+    /// The switches of the group that is published under this name, and whether each is in sight.
+    pub fn switches_of(&self, group: &str) -> Vec<(String, bool)> {
+        let branches = self.branches();
+        let own = branches.named.iter().filter(|(_, (id, _))| branches.name(*id) == group);
+        let in_sight = |guid| branches.survey.switch(guid).is_some();
+        let mut own = Vec::from_iter(own.map(|(name, &(_, guid))| (name.clone(), in_sight(guid))));
+        own.sort_by(|a, b| natural_order(&a.0, &b.0));
+        own
+    }
+
+    /// The nodes that are cabled to any of these switches, or under the group of one above the leaves.
+    /// Unlike [`Self::switch`], it is quick for thousands.
+    pub fn nodes_under(&self, switches: &BTreeSet<(String, Guid)>) -> BTreeSet<&NodeName> {
+        let (branches, survey) = (self.branches(), &*self.working.survey);
+        let homes = switches.iter().filter_map(|(name, _)| Some(branches.named.get(name)?.0));
+        let below = branches.union(homes.filter(|&id| branches.tier(id) > 0).collect());
+        let seen = switches.iter().filter_map(|&(_, guid)| survey.switch(guid));
+        let hosts = seen.flat_map(|at| survey.links_on(at)).filter_map(|link| link.host);
+        let hosts = hosts.map(|host| &survey.hosts[host]).filter(|host| host.scheduled);
+        hosts.map(|host| &host.name).chain(below).collect()
     }
 
     /// The nodes with a live cable to a switch. Once most of its cables are dead, the switch is the
@@ -171,18 +199,29 @@ impl<'a> Branches<'a> {
         survey.trunks_at(switch).map(move |trunk| {
             let near = usize::from(trunk.switches[1] == switch);
             let (far, port) = (trunk.switches[1 - near], trunk.ports[1 - near]);
-            let direction = match [switch, far].map(|at| self.homes[at].map(|id| self.tier(id))) {
-                [Some(own), Some(theirs)] if theirs < own => Direction::Down,
-                [Some(own), Some(theirs)] if theirs > own => Direction::Up,
-                _ => Direction::Across,
-            };
             SwitchCable {
                 port: survey.port_name(trunk.ports[near]).into(),
                 far: End::new(survey.switch_label(far), survey.port_name(port)),
-                direction,
+                direction: self.direction([switch, far].map(|at| self.homes[at])),
                 rate: Some(trunk.rate),
             }
         })
+    }
+
+    /// From a switch of the first group to one of the second.
+    fn direction(&self, homes: [Option<GroupId>; 2]) -> Direction {
+        match homes.map(|home| home.map(|id| self.tier(id))) {
+            [Some(own), Some(theirs)] if theirs < own => Direction::Down,
+            [Some(own), Some(theirs)] if theirs > own => Direction::Up,
+            _ => Direction::Across,
+        }
+    }
+
+    pub(super) fn direction_by_name(&self, switch: &str, far: &str) -> Direction {
+        match far.parse().ok().and_then(|node| self.survey.host(&node)) {
+            Some(_) => Direction::Host,
+            None => self.direction([switch, far].map(|name| Some(self.named.get(name)?.0))),
+        }
     }
 
     /// For a node that is cabled to the switch, or was.

@@ -1,15 +1,6 @@
 // The cluster as nested boxes, with a square for each node.
 
-import { byId, counted, make } from "./dom.js";
-
-/**
- * @typedef {object} Cell
- * @property {string} name
- * @property {HTMLElement} element
- * @property {string} place The groups above it, from the root.
- * @property {Run["domain"]} domain
- * @property {string} words Everything that a search may match, in lower case.
- */
+import { byId, counted, link, make, set } from "./dom.js";
 
 /**
  * @typedef {object} Box
@@ -24,19 +15,17 @@ const ZOOMS = [
   { name: "tiny", cell: 5, gap: 1, inset: 1, space: 3, area: 105 },
   { name: "small", cell: 8, gap: 1, inset: 2, space: 4, area: 330 },
   { name: "medium", cell: 12, gap: 2, inset: 3, space: 6, area: 800 },
-  { name: "large", cell: 19, gap: 2, inset: 4, space: 8, area: 1900 },
+  { name: "large", cell: 18, gap: 2, inset: 4, space: 8, area: 1900 },
 ];
 const map = byId("map");
-/** @type {Map<string, Cell>} */
-const cells = new Map();
-/** @type {WeakMap<EventTarget, Cell>} */
-const cellOf = new WeakMap();
-/** @type {Map<number, HTMLElement[]>} The boxes of each NVLink domain, which can span leaves. */
-const domainBoxes = new Map();
+/** @type {Map<string, Cell>} In the order of drawing. */
+export const cells = new Map();
+/** @type {Map<string, HTMLElement[]>} The boxes of each NVLink domain, which can span leaves. */
+export const domainBoxes = new Map();
+/** @type {Set<string>} */
+const groups = new Set();
 /** @type {Box[]} */
 let rootBoxes = [];
-/** @type {HTMLElement[]} */
-let pointedBoxes = [];
 /** @type {Marks} */
 let marks = {};
 /** @type {Set<string>} */
@@ -48,11 +37,21 @@ let chosenZoom = null;
 export function draw(roots) {
   cells.clear();
   domainBoxes.clear();
+  groups.clear();
   rootBoxes = roots.map((root) => groupBox(root, []));
   zoom(0);
   const boxes = rootBoxes.map((box) => box.element);
-  map.replaceChildren(...(boxes.length ? boxes : [make("p", "empty", "No nodes are known yet.")]));
+  map.replaceChildren(...(boxes.length ? boxes : [make("p", "note", "No nodes are known yet.")]));
   [...Object.keys(marks), ...lit].forEach(paint);
+}
+
+/**
+ * The map is one stop for Tab, and has keys of its own for these links.
+ * @param {string} text
+ * @param {Address} target
+ */
+function label(text, target) {
+  return set(link(text, target), { tabindex: -1 });
 }
 
 /**
@@ -63,11 +62,17 @@ export function draw(roots) {
 function groupBox(group, above) {
   const path = [...above, group.name];
   const before = cells.size;
+  groups.add(group.name);
   const parts = [
     ...group.children.map((child) => groupBox(child, path)),
-    ...group.runs.map((run) => runBox(run, group.name, path.join(" › "))),
+    ...group.runs.map((run) => runBox(run, path)),
   ];
-  const title = make("h2", "", make("b", "", group.name), make("span", "", counted(cells.size - before, "node")));
+  const title = make(
+    "h2",
+    "",
+    label(group.name, { group: group.name }),
+    make("span", "", counted(cells.size - before, "node")),
+  );
   const kind = group.children.length ? "upper" : group.name === "unplaced" ? "leaf unplaced" : "leaf";
   const element = make("section", kind, title, make("div", "parts", ...parts.map((part) => part.element)));
   // The pieces of a split rack go under each other, so that it keeps its neighbours' width.
@@ -76,37 +81,49 @@ function groupBox(group, above) {
 
 /**
  * @param {Run} run
- * @param {string} leaf
- * @param {string} place
+ * @param {string[]} path The groups above it, from the root.
  * @returns {Box}
  */
-function runBox({ domain, nodes }, leaf, place) {
+function runBox({ domain, nodes }, path) {
   const grid = make("div", "grid");
   // Nine columns show an NVL72 rack as two rows, and eight suit the powers of two.
   const across = Math.max(nodes.length % 8 ? 9 : 8, Math.floor(Math.sqrt(nodes.length * 2)));
   grid.style.setProperty("--columns", String(across));
-  const context = `\n${place}\n${domain?.block ?? ""}\n${domain?.id ?? ""}`;
   for (const name of nodes) {
     const element = make("i", "node");
     element.dataset.node = name;
     element.dataset.label = /(\d{1,3})\D*$/.exec(name.split(".")[0] ?? "")?.[1] ?? "";
-    const cell = { name, element, place, domain, words: (name + context).toLowerCase() };
-    cells.set(name, cell);
-    cellOf.set(element, cell);
+    cells.set(name, { name, element, path, domain });
     grid.append(element);
   }
   if (!domain) return { element: make("div", "run", grid), parts: [], across };
-  const label = make("h3", "", domain.block === leaf ? "NVLink" : domain.block);
-  const known = domainBoxes.get(domain.index) ?? [];
+  const { block, split_from } = domain;
+  const name = label(block === path.at(-1) && !split_from.length ? "NVLink" : block, { domain: block });
+  const title = make("h3", "", name, split_from.length > 0 && make("span", "", "split"));
+  const known = domainBoxes.get(block) ?? [];
   // Tints go round in the order of drawing, so that the halves of a split rack differ.
-  const box = make("div", known[0]?.className ?? `run domain tint${domainBoxes.size % 4}`, grid, label);
-  domainBoxes.set(domain.index, [...known, box]);
+  const classes = known[0]?.className ?? `run domain tint${domainBoxes.size % 4}${split_from.length ? " split" : ""}`;
+  const box = make("div", classes, grid, title);
+  domainBoxes.set(block, [...known, box]);
   return { element: box, parts: [], across };
+}
+
+export const hasNode = (/** @type {string} */ name) => cells.has(name);
+export const hasGroup = (/** @type {string} */ name) => groups.has(name);
+export const hasDomain = (/** @type {string} */ block) => domainBoxes.has(block);
+export const domainOf = (/** @type {string} */ node) => cells.get(node)?.domain;
+
+/**
+ * A node's classes, its own health first. Empty for a sound one.
+ * @param {string} name
+ */
+export function markOf(name) {
+  return (Object.hasOwn(marks, name) && marks[name]) || "";
 }
 
 /** @param {string} name */
 function paint(name) {
-  const classes = ["node", Object.hasOwn(marks, name) && marks[name], lit.has(name) && "lit"];
+  const classes = ["node", markOf(name), lit.has(name) && "lit"];
   const element = cells.get(name)?.element;
   if (element) element.className = classes.filter(Boolean).join(" ");
 }
@@ -119,37 +136,34 @@ export function mark(latest) {
 }
 
 /**
- * Picks nodes out. `null` shows all alike.
- * @param {string[] | null} names
- * @param {boolean} fade Whether the others fade, as they must where squares are too small to find.
+ * Picks nodes out, and fades the others. One node among large squares needs only its ring.
+ * @param {string[] | null} names `null` shows all alike.
  */
-export function light(names, fade) {
+export function light(names) {
   const latest = new Set(names);
   const touched = [...lit, ...latest].filter((name) => lit.has(name) !== latest.has(name));
   lit = latest;
   touched.forEach(paint);
-  map.classList.toggle("faded", names !== null && (fade || map.classList.contains("dense")));
+  map.classList.toggle("faded", names !== null);
+  map.classList.toggle("one", lit.size === 1);
   map.classList.toggle("few", lit.size <= 8);
 }
 
-/** @param {string | undefined} name */
-export function reveal(name) {
-  cells.get(name ?? "")?.element.scrollIntoView({ block: "nearest" });
+export function firstLit() {
+  return cells.get([...lit][0] ?? "");
 }
 
-/**
- * The nodes whose name, groups or domain contain a text. An exact name comes first.
- * @param {string} text In lower case.
- */
-export function search(text) {
-  const names = [...cells.values()].filter((cell) => cell.words.includes(text)).map((cell) => cell.name);
-  return names.sort((a, b) => Number(b.toLowerCase() === text) - Number(a.toLowerCase() === text));
+/** Scrolls to the nodes that are picked out, unless the keyboard is on the map. */
+export function reveal() {
+  if (!map.matches(":focus-visible")) firstLit()?.element.scrollIntoView({ block: "nearest" });
 }
 
 /** @param {number} step Zero keeps the reader's choice, or else fits the cluster to the window. */
 export function zoom(step) {
-  const room = (map.clientWidth * innerHeight * 0.85) / Math.max(cells.size, 1);
-  const fitting = ZOOMS.filter(({ area }) => area <= room).length - 1;
+  const room = (map.clientWidth * map.clientHeight) / Math.max(cells.size, 1);
+  // A finger needs a larger square than a mouse does, and scrolls more readily.
+  const reach = matchMedia("(max-width: 700px)").matches ? 3 : 1;
+  const fitting = ZOOMS.filter(({ area }) => area <= room * reach).length - 1;
   const level = (chosenZoom ?? fitting) + step;
   const scale = ZOOMS[level];
   if (!scale) return;
@@ -173,27 +187,3 @@ export function zoom(step) {
   };
   map.style.setProperty("--least", `${Math.max(0, ...rootBoxes.map(measure))}px`);
 }
-
-/** @param {MouseEvent} event */
-function point(event) {
-  const cell = event.target ? cellOf.get(event.target) : undefined;
-  const tip = byId("tip");
-  pointedBoxes.forEach((box) => box.classList.remove("pointed"));
-  pointedBoxes = domainBoxes.get(cell?.domain?.index ?? -1) ?? [];
-  pointedBoxes.forEach((box) => box.classList.add("pointed"));
-  tip.hidden = !cell;
-  if (!cell) return;
-  const domain = cell.domain && make("div", "", `NVLink domain ${cell.domain.block}`);
-  tip.replaceChildren(make("b", "", cell.name), make("div", "", cell.place), domain ?? "");
-  const square = cell.element.getBoundingClientRect();
-  const below = square.bottom + 8 + tip.offsetHeight < innerHeight;
-  tip.style.left = `${Math.min(square.left, innerWidth - tip.offsetWidth - 8)}px`;
-  tip.style.top = `${below ? square.bottom + 8 : square.top - 8 - tip.offsetHeight}px`;
-}
-
-map.addEventListener("mouseover", point);
-map.addEventListener("mouseleave", point);
-map.addEventListener("click", (event) => {
-  const cell = event.target ? cellOf.get(event.target) : undefined;
-  location.hash = cell ? String(new URLSearchParams({ node: cell.name })) : "";
-});

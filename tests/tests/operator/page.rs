@@ -1,0 +1,69 @@
+//! The replies that the web page reads. `tests/peers/browser` tries the page itself.
+
+use serde_json::{Value, json};
+use topofleet_sim::model::Link;
+use topofleet_tests::wait_for;
+
+use crate::site::Site;
+
+fn get(site: &Site, route: &str) -> Value {
+    site.http(&format!("GET /page/{}", route.replace(' ', "%20")), &[], "").json()
+}
+
+#[test]
+fn every_file_of_the_page_is_served() {
+    let site = Site::new();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../aggregator/src/api/page/web");
+    for file in std::fs::read_dir(folder).unwrap() {
+        let name = file.unwrap().file_name().into_string().unwrap();
+        let code = if name == "index.html" || name.ends_with(".d.ts") { 404 } else { 200 };
+        assert_eq!(site.http(&format!("GET /page/{name}"), &[], "").code, code, "{name}");
+    }
+}
+
+#[test]
+fn each_part_and_each_search_leads_to_the_nodes_that_depend_on_it() {
+    let mut site = Site::new();
+    site.change(|cluster| {
+        cluster.pull_cable(42, 2);
+        cluster.split_partition(63..72, 7);
+        cluster.trunks[0].link = Link::Pulled;
+    });
+    site.server.wait_for_finding("missing-uplink");
+    let dead = site.server.wait_for_finding("missing-link");
+    wait_for("the split", || get(&site, "domain?name=gb004")["split_from"] == json!(["gb004-7"]));
+    let adapter = site.cluster.nodes[42].adapters[2].guid;
+    let (rack, connected) = ("gb003-[01-18]", "gb003-[01-06,08-18]");
+    for (route, hostlist) in [
+        ("group?name=pod02-spine", "gb003-[01-18],gb004-[01-18]"),
+        ("domain?name=gb004-7", "gb004-[10-18]"),
+        ("cable?name=SU003-LEAF2&port=7", "gb003-07"),
+        ("cable?name=SU003-LEAF2&port=19", rack),
+        ("search?name=SU003-LEAF2", connected),
+        ("search?name=SU003-LEAF[0-1]", rack),
+        ("search?name=su003-leaf2 port 7", "gb003-07"),
+        ("search?name=GB001-[17-20]", "gb001-[17-18]"),
+        (&format!("search?name={adapter}"), "gb003-07"),
+        ("search?name=domain-short", "gb004-[01-18]"),
+        ("search?name=missing-", "gb001-[01-18],gb003-07"),
+    ] {
+        assert_eq!(get(&site, route)["hostlist"], hostlist, "{route}");
+    }
+    assert_eq!(
+        get(&site, "search?name=gb001-[17-20]")["remark"],
+        "Nothing is called gb001-[19-20]."
+    );
+    assert_eq!(site.say("nodes --finding domain-short --hostlist"), "gb004-[01-18]\n");
+
+    let port = &site.json("node gb003-07")["ports"][2];
+    assert_eq!(port["expected"], json!({"device": "SU003-LEAF2", "port": "7"}));
+    assert_eq!((&port["switch"], &port["findings"]), (&Value::Null, &json!([dead["id"]])));
+    assert!(site.say("node gb003-07").contains("SU003-LEAF2  7     no link"));
+    let cables = site.json("switch SU001-LEAF0")["cables"].clone();
+    let down = Vec::from_iter(cables.as_array().unwrap().iter().filter(|it| it["up"] == false));
+    assert_eq!((down.len(), &down[0]["leads"]), (1, &"up".into()));
+    wait_for("the cable's history", || {
+        get(&site, "history/cable?name=gb003-07&port=mlx5_2")["findings"][0]["id"] == dead["id"]
+    });
+    assert_eq!(get(&site, "history/cable?name=gb003-07&port=mlx5_1")["findings"], json!([]));
+}
