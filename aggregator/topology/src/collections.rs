@@ -1,10 +1,6 @@
 //! Small containers and counts for graphs whose vertices are indexes.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, btree_map::Entry},
-    ops::Index,
-};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Index};
 
 /// A list for each index, in one allocation.
 #[derive(Debug, Default)]
@@ -136,17 +132,14 @@ pub fn count_of<K: Ord>(counts: &[(K, usize)], key: &K) -> usize {
 /// The values of each distinct key, in the order given.
 pub fn grouped<K: Ord, V>(pairs: impl IntoIterator<Item = (K, V)>) -> BTreeMap<K, Vec<V>> {
     let mut groups = BTreeMap::<K, Vec<V>>::new();
-    let mut pairs = pairs.into_iter().peekable();
-    // Neighbours mostly share a key, so it is looked up once for a run of them.
+    let (mut pairs, mut run) = (pairs.into_iter().peekable(), Vec::new());
+    // Neighbours mostly share a key, so it is looked up once for a run of them, and grows once.
     while let Some((key, value)) = pairs.next() {
-        let mut run = vec![value];
+        run.push(value);
         while let Some((_, value)) = pairs.next_if(|(next, _)| *next == key) {
             run.push(value);
         }
-        match groups.entry(key) {
-            Entry::Vacant(free) => drop(free.insert(run)),
-            Entry::Occupied(held) => held.into_mut().append(&mut run),
-        }
+        groups.entry(key).or_default().append(&mut run);
     }
     groups
 }

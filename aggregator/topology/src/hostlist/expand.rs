@@ -1,6 +1,6 @@
 //! From a hostlist to its names.
 
-use std::{fmt::Write, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use topofleet_common::{InvalidId, NodeName, SmolStr};
 
@@ -135,13 +135,20 @@ fn multiply(name: &mut String, dimensions: &[Dimension], suffix: &str, names: &m
             for (range, width) in ranges {
                 for number in range.clone() {
                     name.truncate(start);
-                    // Writing to a string cannot fail.
-                    let _ = write!(name, "{number:0width$}");
+                    push_number(name, number, *width);
                     multiply(name, later, suffix, names);
                 }
             }
         }
     }
+}
+
+/// As `{number:0width$}`, whose machinery was most of the time of reading a large file.
+fn push_number(name: &mut String, number: u64, width: usize) {
+    if number >= 10 || width > 1 {
+        push_number(name, number / 10, width.saturating_sub(1));
+    }
+    name.push(char::from(b'0' + (number % 10) as u8));
 }
 
 fn excerpt(text: &str) -> String {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use topofleet_common::{NodeName, SmolStr, natural_order};
+use topofleet_common::{NodeName, SmolStr, natural_order, parallel};
 
 use crate::{
     collections::{grouped, tally},
-    infer::{blocks::Order, survey::Survey},
+    infer::survey::Survey,
     model::{
         Block, Finding, Group, Kind, Layout, NodeRecord, Placement, Settings, Severity, Subject,
-        Topology, UNPLACED, ledger::GroupId, naming::Names,
+        Topology, UNPLACED,
+        ledger::{BlockId, GroupId},
+        naming::Names,
     },
 };
 
@@ -46,28 +48,30 @@ pub struct Assembly<'a> {
     pub layout: &'a Layout,
     pub records: &'a [NodeRecord],
     pub places: &'a [Option<GroupId>],
+    pub order: &'a [Option<BlockId>],
 }
 
 impl Assembly<'_> {
     pub fn topology(&self) -> Topology {
         let hosts: Vec<_> =
             (0..self.records.len()).filter(|&host| self.survey.hosts[host].scheduled).collect();
-        let mut placements = vec![Placement::default(); self.records.len()];
-        let seed_sizes = self.layout.seed.sizes.clone();
-        let mut topology = Topology { seed_sizes, ..Topology::default() };
-        self.add_groups(&hosts, &mut topology, &mut placements);
-        self.add_blocks(&hosts, &mut topology, &mut placements);
-        let name = |host: usize| self.survey.hosts[host].name.clone();
-        topology.nodes =
-            hosts.iter().map(|&host| (name(host), std::mem::take(&mut placements[host]))).collect();
-        topology
+        let ((groups, group_of), (blocks, block_size, seats)) =
+            parallel::both(hosts.len(), || self.groups(&hosts), || self.blocks(&hosts));
+        let nodes = hosts.iter().map(|&host| {
+            let (record, (block, spans)) = (&self.records[host], seats[host]);
+            let domain = record.domain.clone();
+            let sub_domain = record.chassis.as_ref().filter(|_| spans).cloned();
+            let place = Placement { group: group_of[host], block, domain, sub_domain };
+            (self.survey.hosts[host].name.clone(), place)
+        });
+        let (nodes, seed_sizes) = (nodes.collect(), self.layout.seed.sizes.clone());
+        Topology { groups, blocks, block_size, seed_sizes, nodes }
     }
 
     fn names(&self, hosts: &[usize]) -> Vec<NodeName> {
-        let mut names: Vec<_> =
-            hosts.iter().map(|&host| self.survey.hosts[host].name.clone()).collect();
-        names.sort_by(|a, b| natural_order(a.as_str(), b.as_str()));
-        names
+        let mut hosts = hosts.to_vec();
+        self.survey.sort_naturally(&mut hosts);
+        hosts.into_iter().map(|host| self.survey.hosts[host].name.clone()).collect()
     }
 
     /// A name for something that only the output has.
@@ -76,7 +80,8 @@ impl Assembly<'_> {
         names.with(self.layout.groups.values().map(|group| &group.name)).take_like(stem)
     }
 
-    fn add_groups(&self, hosts: &[usize], topology: &mut Topology, placements: &mut [Placement]) {
+    /// Also gives each host's leaf.
+    fn groups(&self, hosts: &[usize]) -> (Vec<Group>, Vec<usize>) {
         let records = &self.layout.groups;
         let members = grouped(hosts.iter().map(|&host| (self.places[host], host)));
         let used = tally(members.keys().flatten().flat_map(|&leaf| self.layout.path(leaf)));
@@ -96,10 +101,10 @@ impl Assembly<'_> {
         order.sort_by_key(|id| id.map_or(0, |id| records[&id].tier));
 
         let index: BTreeMap<_, _> = order.iter().copied().zip(0..).collect();
-        let groups = &mut topology.groups;
+        let (mut groups, mut group_of) = (Vec::new(), vec![0; self.records.len()]);
         for (at, id) in order.iter().enumerate() {
             let hosts = members.get(id).map_or(&[][..], Vec::as_slice);
-            hosts.iter().for_each(|&host| placements[host].group = at);
+            hosts.iter().for_each(|&host| group_of[host] = at);
             let (name, tier, parent) = match id.map(|id| &records[&id]) {
                 Some(record) => (record.name.clone(), record.tier, record.parent),
                 None => (UNPLACED.into(), 0, only_root.filter(|root| records[root].tier > 0)),
@@ -121,27 +126,24 @@ impl Assembly<'_> {
         for at in 0..groups.len() {
             groups[at].parent.into_iter().for_each(|parent| groups[parent].children.push(at));
         }
+        (groups, group_of)
     }
 
-    fn add_blocks(&self, hosts: &[usize], topology: &mut Topology, placements: &mut [Placement]) {
+    /// Also gives the base size, and each host's block with whether that spans several chassis.
+    fn blocks(&self, hosts: &[usize]) -> (Vec<Block>, usize, Vec<(usize, bool)>) {
         let records = &self.layout.blocks;
         let members = grouped(hosts.iter().map(|&host| (self.records[host].block, host)));
-        let shown = |id| members.contains_key(&Some(id));
-        let Order(order) = Order::new(self.layout, self.records, self.places, shown);
         let mut names = Names::new([].into_iter()).with(records.values().map(|block| &block.name));
 
+        let (mut blocks, mut seats) = (Vec::new(), vec![(0, false); self.records.len()]);
         let mut add = |name, domain, hosts: &[usize]| {
-            let chassis = |host: usize| self.records[host].chassis.as_ref();
+            let mut chassis = hosts.iter().filter_map(|&host| self.records[host].chassis.as_ref());
             let spans = Option::is_some(&domain)
-                && tally(hosts.iter().filter_map(|&h| chassis(h))).len() > 1;
-            for &host in hosts {
-                placements[host].block = topology.blocks.len();
-                placements[host].domain.clone_from(&self.records[host].domain);
-                placements[host].sub_domain = chassis(host).filter(|_| spans).cloned();
-            }
-            topology.blocks.push(Block { name, domain, nodes: self.names(hosts) });
+                && chassis.next().is_some_and(|first| chassis.any(|other| other != first));
+            hosts.iter().for_each(|&host| seats[host] = (blocks.len(), spans));
+            blocks.push(Block { name, domain, nodes: self.names(hosts) });
         };
-        for (slot, id) in order.iter().enumerate() {
+        for (slot, id) in self.order.iter().enumerate() {
             match id {
                 Some(id) => add(
                     records[id].name.clone(),
@@ -154,13 +156,13 @@ impl Assembly<'_> {
         members.get(&None).into_iter().for_each(|hosts| add(UNPLACED.into(), None, hosts));
 
         let peak = |of_domain| {
-            let blocks = order.iter().flatten().map(|id| &records[id]);
+            let blocks = self.order.iter().flatten().map(|id| &records[id]);
             blocks
                 .filter(|block| block.domain().is_some() == of_domain)
                 .map(|block| block.peak)
                 .max()
         };
-        topology.block_size = peak(true).or_else(|| peak(false)).unwrap_or(hosts.len()).max(1);
+        (blocks, peak(true).or_else(|| peak(false)).unwrap_or(hosts.len()).max(1), seats)
     }
 }
 

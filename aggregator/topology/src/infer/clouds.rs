@@ -93,6 +93,9 @@ impl TopologyPlan {
     /// How many nodes of `before` have left the list of nodes because their instances have ended.
     pub fn scaled_in(&self, before: &Ledger) -> usize {
         let Working { survey, records, .. } = &self.working;
+        if survey.hosts.iter().all(|host| host.scheduled) {
+            return 0;
+        }
         let ended = |name: &NodeName| {
             survey
                 .host(name)

@@ -19,4 +19,5 @@ mod wiring;
 pub use explain::{FabricSummary, NodeDetail, NodeState, PortDetail};
 pub use extent::Extent;
 pub use plan::{Hold, TopologyPlan};
+pub use reuse::Shortcuts;
 pub use strangers::Strangers;

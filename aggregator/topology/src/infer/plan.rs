@@ -12,11 +12,12 @@ use topofleet_common::{NodeName, SmolStr, Timestamp, parallel, report::Nvlink};
 use crate::{
     infer::{
         assemble::{Assembly, pin, rename},
-        blocks::{Answers, Blocks},
+        blocks::{Answers, Blocks, Outcome},
         clock::Clock,
         clouds,
-        reuse::{Reusable, Unchanged},
+        reuse::{Reusable, Shortcuts, Unchanged},
         survey::{Reporter, Survey},
+        tree::UpperTiers,
         wiring::{Settled, Wiring},
     },
     model::{
@@ -59,8 +60,7 @@ pub struct TopologyPlan {
     /// Agents that have been silent for the retention time or have been renamed, or whose instances
     /// have ended. Their reports can go.
     pub expired_agents: Vec<NodeName>,
-    /// False if it took the survey and the tree over from the plan before.
-    pub surveyed: bool,
+    pub shortcuts: Shortcuts,
     pub(crate) working: Working,
 }
 
@@ -71,6 +71,7 @@ pub(crate) struct Working {
     pub now: Timestamp,
     pub survey: Arc<Survey>,
     pub settled: Option<Settled>,
+    pub tiers: Option<Arc<UpperTiers>>,
     pub layout: Layout,
     pub records: Vec<NodeRecord>,
     /// Unlike the records' groups, these have the pins applied.
@@ -97,22 +98,29 @@ impl TopologyPlan {
     ) -> Self {
         let clock = Clock::new(now, settings.retention);
         let previous = previous.map(|plan| &plan.working);
-        let taken_over = previous.and_then(|earlier| {
-            let settled = earlier.settled.as_ref()?;
-            Wiring::taken_over(settled, &earlier.evidence, &evidence, settings, ledger, &clock)
-        });
         let unchanged = previous.map(|earlier| Unchanged::between(&earlier.evidence, &evidence));
-        let earlier = Reusable(previous.map(|earlier| &*earlier.survey).zip(unchanged.as_ref()));
-        let surveyed = taken_over.is_none();
-        let Wiring { survey, mut records, mut layout, held } =
-            taken_over.unwrap_or_else(|| Wiring::new(&evidence, settings, ledger, &clock, earlier));
+        let earlier = Reusable(previous.zip(unchanged.as_ref()));
+        let wiring = || {
+            let taken_over = earlier.but_for_reports().and_then(|old| {
+                let settled = old.settled.as_ref()?;
+                Wiring::taken_over(settled, &old.evidence, &evidence, settings, ledger, &clock)
+            });
+            taken_over.unwrap_or_else(|| {
+                let tiers = previous.and_then(|old| old.tiers.as_ref());
+                let survey = earlier.part(|old| &*old.survey);
+                Wiring::new(&evidence, settings, ledger, &clock, survey, tiers)
+            })
+        };
+        let gpus =
+            || Answers::of_agents(&evidence, settings.domains, earlier.part(|it| &it.answers));
+        let (mut answers, Wiring { survey, mut records, mut layout, held, tiers, shortcuts }) =
+            parallel::both(evidence.agents.len(), gpus, wiring);
         let (until, made_no_group) = (clock.wake_at(), layout.last_id == ledger.layout.last_id);
 
         let mut remarks = Vec::new();
         let mut places: Vec<_> = records.iter().map(|record| record.group).collect();
         pin(&mut places, &layout, &survey, settings, &mut remarks);
-        let earlier = Reusable(previous.map(|earlier| &earlier.answers).zip(unchanged.as_ref()));
-        let answers = Answers::new(&survey, &evidence, &records, settings.domains, earlier);
+        answers.seat(&survey, &records);
         let mut blocks = Blocks {
             survey: &survey,
             layout: &mut layout,
@@ -120,9 +128,14 @@ impl TopologyPlan {
             answers: &answers,
             places: &places,
         };
-        let changes = blocks.update(&clock);
-        let assembly =
-            Assembly { survey: &survey, layout: &layout, records: &records, places: &places };
+        let Outcome { order, peers_to_probe, left_domain } = blocks.update(&clock);
+        let assembly = Assembly {
+            survey: &survey,
+            layout: &layout,
+            records: &records,
+            places: &places,
+            order: &order,
+        };
         let (nodes, mut topology) =
             parallel::both(records.len(), || remembered(&survey, &records), || assembly.topology());
         let renamed = rename(&mut topology, settings, &mut remarks);
@@ -162,7 +175,7 @@ impl TopologyPlan {
         // Agents arrive one by one, and show the leaves before a sweep shows the tiers above.
         let tiers_known = || layout.groups.values().all(|group| !group.parent_assumed);
         if located == scheduled && layout.seed.is_among(topology.nodes.keys()) && tiers_known() {
-            layout.seed.groups.clear();
+            Arc::make_mut(&mut layout.seed).groups.clear();
         }
         let mut next = match too_early {
             // Names and slots chosen from half a cluster would be kept for good.
@@ -174,6 +187,7 @@ impl TopologyPlan {
         let settled =
             (hold.is_none() && made_no_group && ledger.same_wiring(&next)).then(|| Settled {
                 survey: survey.clone(),
+                tiers: tiers.clone(),
                 ledger: next.clone(),
                 since: now,
                 compute: settings.compute.clone(),
@@ -201,16 +215,17 @@ impl TopologyPlan {
             topology,
             ledger: next,
             hold,
-            peers_to_probe: changes.peers_to_probe.iter().filter_map(agent_name).collect(),
-            left_domain: names(&changes.left_domain),
+            peers_to_probe: peers_to_probe.iter().filter_map(agent_name).collect(),
+            left_domain: names(&left_domain),
             expired_agents: expired_agents.map(|(_, agent)| agent.node.clone()).collect(),
             wake_at: clock.wake_at(),
-            surveyed,
+            shortcuts,
             working: Working {
                 evidence,
                 now,
                 survey,
                 settled,
+                tiers,
                 layout,
                 records,
                 places,

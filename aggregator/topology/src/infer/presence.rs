@@ -30,7 +30,9 @@ pub fn update(
             && listed
             && !layout.is_rented(record));
     if in_sight && survey.hosts[host].scheduled {
-        record.absent_since = None;
+        if record.absent_since.is_some() {
+            record.absent_since = None;
+        }
     } else if !in_sight && !survey.hosts[host].scheduled && layout.is_rented(record) {
         // The next instance of that name will be somewhere else.
         *record = NodeRecord::default();

@@ -1,7 +1,6 @@
 //! The first half of a plan: the survey, each node's presence and the tree.
 //!
-//! It is most of the work and NVLink has no part in it, so a plan can often take it over from the
-//! one before.
+//! NVLink has no part in it, so a plan can often take it over from the one before.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,11 +10,11 @@ use crate::{
     infer::{
         clock::Clock,
         presence,
-        reuse::Reusable,
+        reuse::{Reusable, Shortcuts},
         survey::{Survey, same_cables},
-        tree::{Tree, clouds},
+        tree::{Tree, UpperTiers, clouds},
     },
-    model::{ComputePorts, Evidence, Layout, Ledger, NodeRecord, Settings},
+    model::{ComputePorts, Evidence, Layout, Ledger, NodeRecord, Settings, ledger::GroupId},
 };
 
 /// Moves wait when, within the window, they reach both this number and over a quarter of the nodes.
@@ -29,12 +28,15 @@ pub struct Wiring {
     pub layout: Layout,
     /// The hosts whose moves are held.
     pub held: Vec<usize>,
+    pub tiers: Option<Arc<UpperTiers>>,
+    pub shortcuts: Shortcuts,
 }
 
 /// A wiring that taught the ledger nothing, and the terms under which it would come out the same.
 #[derive(Debug)]
 pub struct Settled {
     pub survey: Arc<Survey>,
+    pub tiers: Option<Arc<UpperTiers>>,
     pub ledger: Arc<Ledger>,
     pub since: Timestamp,
     pub compute: ComputePorts,
@@ -50,7 +52,9 @@ impl Wiring {
         ledger: &Ledger,
         clock: &Clock,
         earlier: Reusable<Survey>,
+        tiers: Option<&Arc<UpperTiers>>,
     ) -> Self {
+        let takes_shortcuts = earlier.0.is_some();
         let listed = evidence.scheduled.is_some();
         let (mut survey, mut records) = Survey::new(evidence, settings, ledger, earlier);
         let remembered = parallel::each(&mut records, |host, record| {
@@ -59,11 +63,29 @@ impl Wiring {
         for (host, remembered) in survey.hosts.iter_mut().zip(remembered) {
             host.scheduled &= remembered || listed;
         }
-        let (layout, held) = grow_tree(&survey, &ledger.layout.sound(), &mut records, clock);
-        Self { survey: survey.into(), records, layout, held }
+        let before = ledger.layout.sound();
+        let clouds = clouds::locate(&survey, &before, &mut records);
+        let grow = |frozen| {
+            let mut tree = Tree::new(&survey, &before, &records, &clouds, clock, frozen);
+            if takes_shortcuts {
+                tree.take_shortcuts(tiers.cloned());
+            }
+            tree.grow(&before, &records)
+        };
+        let mut tree = grow(false);
+        let (mut moved, mut held) = (tree.moved_hosts(&before, &records), Vec::new());
+        if must_wait(&moved, &survey, &before, &records, clock) {
+            (held, tree) = (std::mem::take(&mut moved), grow(true));
+        }
+        let Tree { layout, places, upper: tiers, shortcuts, .. } = tree;
+        record_places(&mut records, &places, &moved, before.approved, clock);
+        let layout = Layout { moves_held: !held.is_empty(), ..layout };
+        let shortcuts = Shortcuts { survey: survey.is_amended, ..shortcuts };
+        Self { survey: survey.into(), records, layout, held, tiers, shortcuts }
     }
 
-    /// What [`Self::new`] would give, if that is what came of the `earlier` evidence.
+    /// What [`Self::new`] would give, if that is what came of the `earlier` evidence, which differs
+    /// from today's in nothing but reports.
     pub fn taken_over(
         settled: &Settled,
         earlier: &Evidence,
@@ -73,64 +95,69 @@ impl Wiring {
         clock: &Clock,
     ) -> Option<Self> {
         let same = (&settled.compute, settled.retention) == (&settings.compute, settings.retention)
-            && same_but_for_gpus(earlier, evidence)
+            && (earlier.agents.values().zip(evidence.agents.values()))
+                .all(|(old, new)| Arc::ptr_eq(old, new) || same_cables(old, new))
             && settled.ledger.same_wiring(ledger)
             && clock.now >= settled.since
             // Last, because it also sets this plan's timer.
             && settled.until.is_none_or(|end| !clock.over(end, Duration::ZERO));
         same.then(|| {
-            let survey = settled.survey.clone();
+            let survey = &settled.survey;
             let mut remembered = ledger.nodes.iter().peekable();
             let records = survey.hosts.iter().map(|host| {
                 let entry = remembered.next_if(|(name, _)| **name == host.name);
                 entry.map(|(_, record)| record.clone()).unwrap_or_default()
             });
-            let records = records.collect();
-            Self { survey, records, layout: ledger.layout.clone(), held: Vec::new() }
+            Self {
+                records: records.collect(),
+                layout: ledger.layout.clone(),
+                held: Vec::new(),
+                survey: survey.clone(),
+                tiers: settled.tiers.clone(),
+                shortcuts: Shortcuts { wiring: true, ..Shortcuts::default() },
+            }
         })
     }
 }
 
-/// Whether the two differ in nothing but what agents say of their hosts and GPUs.
-fn same_but_for_gpus(old: &Evidence, new: &Evidence) -> bool {
-    let Evidence { sources, agents, saved_reports, scheduled, name_map, plans: _ } = new;
-    (&old.sources, &old.scheduled, &old.name_map) == (sources, scheduled, name_map)
-        && old.saved_reports == *saved_reports
-        && old.agents.len() == agents.len()
-        && old.agents.iter().zip(agents).all(|(old, new)| {
-            old.0 == new.0 && (Arc::ptr_eq(old.1, new.1) || same_cables(old.1, new.1))
-        })
-}
-
-/// Updates each record's group. Returns the new layout, and the hosts whose moves are held.
-fn grow_tree(
+/// Whether so many hosts have `moved` of late that these wait for approval.
+fn must_wait(
+    moved: &[usize],
     survey: &Survey,
     before: &Layout,
-    records: &mut [NodeRecord],
+    records: &[NodeRecord],
     clock: &Clock,
-) -> (Layout, Vec<usize>) {
-    let clouds = clouds::locate(survey, before, records);
-    let mut tree = Tree::grow(survey, before, records, &clouds, clock, false);
-    let mut moved = tree.moved_hosts(before, records);
-    let recent = |host: &usize| {
+) -> bool {
+    let is_recent = |host: &usize| {
         moved.binary_search(host).is_ok()
             || records[*host].moved_at.is_some_and(|at| clock.now.since(at) < MOVE_WINDOW)
     };
-    let recent = (0..records.len()).filter(recent).count();
-    let scheduled = survey.hosts.iter().filter(|host| host.scheduled).count();
+    let are_many = || {
+        let recent = (0..records.len()).filter(is_recent).count();
+        let scheduled = survey.hosts.iter().filter(|host| host.scheduled);
+        recent >= FEWEST_HELD_MOVES && recent * 4 > scheduled.count()
+    };
     // Once held, moves stay held: waiting out the window is no approval.
-    let many = before.moves_held || (recent >= FEWEST_HELD_MOVES && recent * 4 > scheduled);
-    let mut held = Vec::new();
-    if many && !moved.is_empty() && !before.approved {
-        held = std::mem::take(&mut moved);
-        tree = Tree::grow(survey, before, records, &clouds, clock, true);
+    !moved.is_empty() && !before.approved && (before.moves_held || are_many())
+}
+
+/// An approval also forgives the moves before it.
+fn record_places(
+    records: &mut [NodeRecord],
+    places: &[Option<GroupId>],
+    moved: &[usize],
+    approved: bool,
+    clock: &Clock,
+) {
+    for (record, &place) in records.iter_mut().zip(places) {
+        if record.group != place {
+            record.group = place;
+        }
+        if approved && record.moved_at.is_some() {
+            record.moved_at = None;
+        }
     }
-    for (record, place) in records.iter_mut().zip(tree.places) {
-        record.group = place;
-        record.moved_at = record.moved_at.filter(|_| !before.approved);
-    }
-    for host in moved.into_iter().filter(|_| !before.approved) {
+    for &host in moved.iter().filter(|_| !approved) {
         records[host].moved_at = Some(clock.now);
     }
-    (Layout { moves_held: !held.is_empty(), ..tree.layout }, held)
 }

@@ -1,8 +1,9 @@
 //! What is remembered between plans. It is stored as JSON, so a new field needs a default.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
-    ops::Deref,
+    ops::{Deref, DerefMut},
     sync::Arc,
 };
 
@@ -24,9 +25,29 @@ pub(crate) struct GroupId(pub u32);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct BlockId(pub u32);
 
+/// Shared between plans and ledgers, so that an unchanged one is neither copied nor read to compare
+/// it. Any write makes a copy, so a pass over all nodes writes only what differs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct NodeRecord(Arc<NodeFields>);
+
+impl Deref for NodeRecord {
+    type Target = NodeFields;
+
+    fn deref(&self) -> &NodeFields {
+        &self.0
+    }
+}
+
+impl DerefMut for NodeRecord {
+    fn deref_mut(&mut self) -> &mut NodeFields {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct NodeRecord {
+pub struct NodeFields {
     pub(crate) group: Option<GroupId>,
     /// Its compute cables, the dead ones included, by GUID.
     pub(crate) cables: Cables,
@@ -46,8 +67,8 @@ pub struct NodeRecord {
     pub(crate) instance: Option<SmolStr>,
 }
 
-/// Shared between plans, so that an unchanged list is neither copied nor read to compare it.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+/// Shared with the record's earlier copies.
+#[derive(Debug, Clone, Default, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Cables(pub Arc<[CableRecord]>);
 
@@ -65,7 +86,7 @@ impl PartialEq for Cables {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CableRecord {
     pub guid: Guid,
     pub device: SmolStr,
@@ -94,7 +115,7 @@ pub struct Layout {
     pub(crate) passed_over: BTreeMap<SmolStr, BTreeSet<Guid>>,
     /// The version of the rules that those two were decided by.
     pub(crate) compute_rules: u8,
-    pub(crate) seed: Seed,
+    pub(crate) seed: Arc<Seed>,
     /// The last identifier given to a group or a block.
     pub(crate) last_id: u32,
     pub(crate) moves_held: bool,
@@ -177,7 +198,7 @@ pub(crate) enum BlockOf {
 
 impl NodeRecord {
     pub(crate) fn is_blank(&self) -> bool {
-        *self == Self::default()
+        self.cables.is_empty() && self.domain.is_none() && **self == NodeFields::default()
     }
 
     pub(crate) fn has_only_a_domain(&self) -> bool {
@@ -186,7 +207,7 @@ impl NodeRecord {
 
     /// All that the survey and the tree read of it. The pattern is whole, so a new field is not missed.
     fn wiring(&self) -> impl PartialEq {
-        let Self {
+        let NodeFields {
             group,
             cables,
             moved_at,
@@ -197,7 +218,7 @@ impl NodeRecord {
             chassis: _,
             lost_domain: _,
             instance,
-        } = self;
+        } = &**self;
         (group, cables, moved_at, absent_since, instance, self.is_blank(), self.has_only_a_domain())
     }
 }
@@ -266,11 +287,13 @@ impl Layout {
 
     /// Cuts what a damaged or edited store could hold and no plan writes: a parent that is missing
     /// or not above its child.
-    pub(crate) fn sound(&self) -> Self {
-        let mut layout = self.clone();
-        for group in layout.groups.values_mut() {
-            let above = |id: &GroupId| self.groups.get(id).is_some_and(|up| up.tier > group.tier);
-            group.parent = group.parent.filter(above);
+    pub(crate) fn sound(&self) -> Cow<'_, Self> {
+        let mut layout = Cow::Borrowed(self);
+        for (&id, group) in &self.groups {
+            let is_above = |up| self.groups.get(&up).is_some_and(|up| up.tier > group.tier);
+            if !group.parent.is_none_or(is_above) {
+                layout.to_mut().groups.entry(id).and_modify(|group| group.parent = None);
+            }
         }
         layout
     }
@@ -284,13 +307,13 @@ impl Ledger {
 
     /// A ledger whose groups and blocks will take their names from a site's present file.
     pub fn seeded(switches: &[SeedSwitch], blocks: &[SeedBlock]) -> Self {
-        let layout = Layout { seed: Seed::new(switches, blocks), ..Layout::default() };
+        let layout = Layout { seed: Seed::new(switches, blocks).into(), ..Layout::default() };
         Self { layout, ..Self::default() }
     }
 
     /// Keeps a site's own block sizes, unless Slurm would not load them.
     pub fn with_block_sizes(mut self, sizes: &[usize]) -> Self {
-        self.layout.seed.sizes = sizes.to_vec().try_into().ok();
+        Arc::make_mut(&mut self.layout.seed).sizes = sizes.to_vec().try_into().ok();
         self
     }
 
@@ -310,7 +333,7 @@ impl Ledger {
                 .nodes
                 .iter()
                 .zip(&other.nodes)
-                .all(|(a, b)| a.0 == b.0 && a.1.wiring() == b.1.wiring())
+                .all(|(a, b)| a.0 == b.0 && (a.1 == b.1 || a.1.wiring() == b.1.wiring()))
     }
 
     /// Lets the next plan pass its hold.

@@ -5,6 +5,7 @@ mod cabling_plan;
 mod evidence;
 mod finding;
 mod kind;
+mod layout_parts;
 pub(crate) mod ledger;
 pub(crate) mod naming;
 pub(crate) mod panel;
@@ -25,6 +26,7 @@ pub use evidence::{
 };
 pub use finding::{End, Finding, Move, Place, Severity, Subject};
 pub use kind::Kind;
+pub use layout_parts::LayoutPart;
 pub use ledger::{Layout, Ledger, NodeRecord};
 pub use seed::{SeedBlock, SeedSwitch, changed_names};
 pub use settings::{ComputePorts, DomainScope, GroupName, Nodes, Pattern, Settings};

@@ -27,7 +27,7 @@ pub struct SeedBlock {
     pub nodes: Vec<NodeName>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Seed {
     pub groups: Vec<SeedName>,
@@ -36,7 +36,7 @@ pub(crate) struct Seed {
     pub sizes: Option<BlockSizes>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SeedName {
     name: SmolStr,
     tier: usize,

@@ -38,42 +38,39 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn new(
-        survey: &Survey,
-        evidence: &Evidence,
-        records: &[NodeRecord],
-        scope: DomainScope,
-        earlier: Reusable<Self>,
-    ) -> Self {
-        let earlier = earlier.0.filter(|(answers, _)| answers.scope == scope);
-        let earlier = Reusable(earlier.map(|(answers, unchanged)| (&answers.of_agent, unchanged)));
-        let of_agent = gpus::read(evidence, scope, earlier);
-        let mut answers = Self { of_agent, scope, ..Self::default() };
+    /// Only the agents' own. It is whole once it has been given its hosts by [`Self::seat`].
+    pub fn of_agents(evidence: &Evidence, scope: DomainScope, earlier: Reusable<Self>) -> Self {
+        let earlier = Reusable(earlier.0.filter(|(answers, _)| answers.scope == scope));
+        let of_agent = gpus::read(evidence, scope, earlier.part(|answers| &answers.of_agent));
+        Self { of_agent, scope, ..Self::default() }
+    }
+
+    pub fn seat(&mut self, survey: &Survey, records: &[NodeRecord]) {
         let own = |(host, record): (usize, &NodeRecord)| {
-            let mut answer = answers.gpus(survey, host)?.answer.clone();
+            let mut answer = self.gpus(survey, host)?.answer.clone();
             // A silent agent's last answer serves only a node that has no block yet, and that
             // has not been started again since.
-            let outdated = record.block.is_some() || survey.instances.is_listed(host);
-            if survey.live_agent(host).is_none() && outdated {
+            let is_outdated = || record.block.is_some() || survey.instances.is_listed(host);
+            if survey.live_agent(host).is_none() && is_outdated() {
                 answer = DomainAnswer::Unknown(SmolStr::new_static("its agent is silent"));
             }
             Some(Answer { answer, source: None })
         };
-        answers.of_host = records.iter().enumerate().map(own).collect();
+        self.of_host = records.iter().enumerate().map(own).collect();
         for tray in survey.sources.iter().rev().flat_map(|(_, source)| &source.data.trays) {
             let named = tray
                 .sub_domain
                 .as_ref()
                 .and_then(|rack| Some((survey.host(tray.node.as_ref()?)?, rack.clone())));
-            answers.sub_domains.extend(named);
+            self.sub_domains.extend(named);
         }
-        let hearsay = source_answers(survey, &answers).into_iter();
+        let hearsay = source_answers(survey, self).into_iter();
         let hearsay = hearsay.map(|(host, Answer { answer, source })| {
-            (host, Answer { answer: scoped(answer, scope), source })
+            (host, Answer { answer: scoped(answer, self.scope), source })
         });
-        answers.add_hearsay(hearsay.collect(), records);
-        answers.add_clouds(survey, records);
-        answers
+        let hearsay = hearsay.collect();
+        self.add_hearsay(hearsay, records);
+        self.add_clouds(survey, records);
     }
 
     pub fn gpus(&self, survey: &Survey, host: usize) -> Option<&Gpus> {

@@ -4,7 +4,7 @@
 //! same domains get the same blocks whatever came between. A domain that wins no block gets a part:
 //! a block that is split from its trays' home, and ends with the domain.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 use topofleet_common::{DomainId, SmolStr};
@@ -18,8 +18,8 @@ use crate::{
     },
 };
 
-/// The hosts of each domain, with those that are only remembered in it.
-type Domains = BTreeMap<DomainId, Vec<usize>>;
+/// The domains in order, each with its hosts and those that are only remembered in it.
+type Domains = [(DomainId, Vec<usize>)];
 
 /// The block that has each domain as its own, and the first such block of each cluster.
 #[derive(Default)]
@@ -45,6 +45,8 @@ impl Owners {
 struct Claim<'a> {
     block: BlockId,
     domain: &'a DomainId,
+    /// Of the domain, which is far quicker to compare.
+    position: usize,
     trays: usize,
     answering: usize,
     is_own: bool,
@@ -57,19 +59,19 @@ impl Blocks<'_> {
     pub(super) fn assign_domains(&mut self, movers: &[usize]) {
         let records = self.records.iter().zip(0..);
         let domains = grouped(records.filter_map(|(it, host)| Some((it.domain.as_ref()?, host))));
-        let domains: Domains = domains.into_iter().map(|(id, hosts)| (id.clone(), hosts)).collect();
+        let domains: Vec<_> = domains.into_iter().map(|(id, hosts)| (id.clone(), hosts)).collect();
         let owners = Owners::new(self.layout);
         self.move_homes(&domains, &owners);
-        let mut blocks = elect(self.claims(&domains, &owners, movers));
+        let mut blocks = elect(self.claims(&domains, &owners, movers), domains.len());
         self.hand_over(&blocks, &domains, &owners);
 
         let speaks =
             |host: usize| self.answered(host).is_some() || self.records[host].block.is_none();
         let heard = |hosts: &[usize]| hosts.iter().any(|&h| self.is_scheduled(h) && speaks(h));
-        let heard: BTreeMap<_, _> = domains.iter().filter(|(_, hosts)| heard(hosts)).collect();
-        self.add_parts(&heard, &mut blocks);
-        for (domain, hosts) in heard {
-            let id = blocks[domain];
+        let heard: Vec<_> = (0..domains.len()).filter(|&at| heard(&domains[at].1)).collect();
+        self.add_parts(&domains, &heard, &mut blocks);
+        for at in heard {
+            let ((domain, hosts), Some(id)) = (&domains[at], blocks[at]) else { continue };
             let is_whole = self.layout.blocks[&id].split_from.is_none();
             for &host in hosts {
                 // A tray with no answer goes with its domain, unless its block has a new UUID.
@@ -79,10 +81,14 @@ impl Blocks<'_> {
                 let stays = || {
                     self.answered(host).is_none() && self.records[host].block.is_some_and(renewed)
                 };
-                if self.records[host].block == Some(id) || (self.is_scheduled(host) && !stays()) {
-                    let record = &mut self.records[host];
-                    record.block = Some(id);
-                    record.home = record.home.or(is_whole.then_some(id));
+                let record = &self.records[host];
+                let home = record.home.or(is_whole.then_some(id));
+                let changes = match record.block == Some(id) {
+                    true => record.home != home,
+                    false => self.is_scheduled(host) && !stays(),
+                };
+                if changes {
+                    (self.records[host].block, self.records[host].home) = (Some(id), home);
                 }
             }
         }
@@ -124,7 +130,7 @@ impl Blocks<'_> {
         movers: &[usize],
     ) -> Vec<Claim<'d>> {
         let mut claims = Vec::new();
-        for (domain, hosts) in domains {
+        for (position, (domain, hosts)) in domains.iter().enumerate() {
             let owner = owners.of_domain.get(domain).copied();
             let homes = hosts.iter().filter_map(|&h| Some((owner.or(self.records[h].home)?, h)));
             for (block, hosts) in grouped(homes) {
@@ -139,6 +145,7 @@ impl Blocks<'_> {
                 claims.push(Claim {
                     block,
                     domain,
+                    position,
                     trays: hosts.len(),
                     answering: hosts.iter().filter(|&&host| self.answered(host).is_some()).count(),
                     is_own: owner.is_some(),
@@ -150,16 +157,11 @@ impl Blocks<'_> {
     }
 
     /// A new cluster UUID becomes the block's own once no tray has the old one. A new clique never does.
-    fn hand_over(
-        &mut self,
-        won: &BTreeMap<&DomainId, BlockId>,
-        domains: &Domains,
-        owners: &Owners,
-    ) {
-        let clusters: HashSet<_> = domains.keys().map(|domain| &domain.cluster).collect();
+    fn hand_over(&mut self, won: &[Option<BlockId>], domains: &Domains, owners: &Owners) {
+        let clusters: HashSet<_> = domains.iter().map(|(domain, _)| &domain.cluster).collect();
         let mut adopted = HashSet::default();
-        for (&domain, id) in won {
-            let Some(block) = self.layout.blocks.get_mut(id) else { continue };
+        for ((domain, _), id) in domains.iter().zip(won) {
+            let Some(block) = id.and_then(|id| self.layout.blocks.get_mut(&id)) else { continue };
             let Some(mut own) = block.own_domain().cloned() else { continue };
             if !clusters.contains(&own.cluster)
                 && !owners.of_cluster.contains_key(&domain.cluster)
@@ -174,26 +176,20 @@ impl Blocks<'_> {
     }
 
     /// Gives a block to each domain that has won none. One of mostly new trays is no part of another.
-    fn add_parts<'d>(
-        &mut self,
-        heard: &BTreeMap<&'d DomainId, &Vec<usize>>,
-        blocks: &mut BTreeMap<&'d DomainId, BlockId>,
-    ) {
+    fn add_parts(&mut self, domains: &Domains, heard: &[usize], blocks: &mut [Option<BlockId>]) {
+        let is_heard =
+            |domain: &DomainId| heard.binary_search_by(|&at| domains[at].0.cmp(domain)).is_ok();
         let (mut in_use, mut vacant) = (HashMap::default(), HashMap::default());
         for (&id, block) in &self.layout.blocks {
             match block.domain().zip(block.split_from) {
-                Some((domain, _)) if heard.contains_key(domain) => {
-                    in_use.insert(domain.clone(), id)
-                }
+                Some((domain, _)) if is_heard(domain) => in_use.insert(domain.clone(), id),
                 // It goes on under its rack's new UUID.
                 Some((domain, origin)) => vacant.insert((origin, domain.clique), id),
                 None => None,
             };
         }
-        for (&domain, hosts) in heard {
-            if blocks.contains_key(domain) {
-                continue;
-            }
+        for &at in heard {
+            let ((domain, hosts), None) = (&domains[at], blocks[at]) else { continue };
             let homes = hosts.iter().filter_map(|&host| self.records[host].home);
             let origin = commonest(homes.clone()).filter(|_| homes.count() * 2 >= hosts.len());
             let origin = origin.map(|(origin, _)| origin);
@@ -203,13 +199,13 @@ impl Blocks<'_> {
             let id = known.unwrap_or_else(|| self.layout.add_block(of.clone()));
             let block = self.layout.blocks.entry(id);
             block.and_modify(|block| (block.of, block.split_from) = (of, origin));
-            blocks.insert(domain, id);
+            blocks[at] = Some(id);
         }
     }
 }
 
-/// The strongest claims first. A tie goes to a block's own domain, and then to the lowest.
-fn elect(claims: Vec<Claim<'_>>) -> BTreeMap<&DomainId, BlockId> {
+/// Each domain's block, for the strongest claims first. A tie goes to a block's own domain, and then to the lowest.
+fn elect(claims: Vec<Claim<'_>>, domains: usize) -> Vec<Option<BlockId>> {
     let mut ranked = Vec::new();
     for mut rivals in grouped(claims.into_iter().map(|claim| (claim.block, claim))).into_values() {
         rivals.sort_by_key(|claim| Reverse((claim.trays, claim.is_own)));
@@ -223,11 +219,11 @@ fn elect(claims: Vec<Claim<'_>>) -> BTreeMap<&DomainId, BlockId> {
         heir.into_iter().for_each(|heir| rivals[heir].trays = most + 1);
         ranked.append(&mut rivals);
     }
-    ranked.sort_by_key(|claim| (Reverse((claim.trays, claim.is_own)), claim.domain, claim.block));
-    let (mut won, mut taken) = (BTreeMap::new(), HashSet::default());
-    for Claim { block, domain, .. } in ranked {
-        if !won.contains_key(domain) && taken.insert(block) {
-            won.insert(domain, block);
+    ranked.sort_by_key(|claim| (Reverse((claim.trays, claim.is_own)), claim.position, claim.block));
+    let (mut won, mut taken) = (vec![None; domains], HashSet::default());
+    for Claim { block, position, .. } in ranked {
+        if won[position].is_none() && taken.insert(block) {
+            won[position] = Some(block);
         }
     }
     won

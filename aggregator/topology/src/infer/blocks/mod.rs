@@ -11,15 +11,15 @@ use std::time::Duration;
 
 pub use answers::Answers;
 use foldhash::{HashMap, HashSet};
-pub use slots::{Order, misaligned};
-use topofleet_common::{DomainAnswer, DomainId};
+pub use slots::misaligned;
+use topofleet_common::{DomainAnswer, DomainId, SmolStr};
 
 use crate::{
-    collections::{count_of, grouped, tally},
+    collections::{count_of, tally},
     infer::{clock::Clock, survey::Survey},
     model::{
         Layout, NodeRecord,
-        ledger::{BlockOf, GroupId},
+        ledger::{BlockId, BlockOf, GroupId},
     },
 };
 
@@ -35,18 +35,21 @@ pub struct Blocks<'a> {
     pub places: &'a [Option<GroupId>],
 }
 
-/// Hosts that the daemon has work for.
-#[derive(Default)]
-pub struct Changes {
+pub struct Outcome {
+    /// The blocks in file order, with `None` for padding.
+    pub order: Vec<Option<BlockId>>,
+    /// This and the next are hosts that the daemon has work for.
     pub peers_to_probe: Vec<usize>,
     pub left_domain: Vec<usize>,
 }
 
 impl Blocks<'_> {
-    pub fn update(&mut self, clock: &Clock) -> Changes {
+    pub fn update(&mut self, clock: &Clock) -> Outcome {
+        let ids: HashSet<_> = self.layout.blocks.keys().copied().collect();
         for record in self.records.iter_mut() {
-            for id in [&mut record.block, &mut record.home] {
-                id.take_if(|id| !self.layout.blocks.contains_key(id));
+            let kept = [record.block, record.home].map(|id| id.filter(|id| ids.contains(id)));
+            if kept != [record.block, record.home] {
+                [record.block, record.home] = kept;
             }
         }
         // A ledger of format 1 may have been stored during a partition, and without homes.
@@ -63,7 +66,7 @@ impl Blocks<'_> {
         let before: Vec<_> = self.records.iter().map(|record| record.block).collect();
         let mut left_domain = Vec::new();
         let mut movers = Vec::new();
-        for host in self.scheduled().collect::<Vec<_>>() {
+        for host in self.scheduled().filter(|&host| self.has_news(host)).collect::<Vec<_>>() {
             let old = self.records[host].domain.clone();
             self.take_answer(host, clock);
             match (old, &self.records[host].domain) {
@@ -75,10 +78,8 @@ impl Blocks<'_> {
         self.assign_domains(&movers);
         self.assign_leaves();
         self.measure();
-        let members =
-            grouped(self.scheduled().filter_map(|host| Some((self.records[host].block?, host))));
-        self.name_blocks(&members);
-        self.give_slots();
+        self.name_blocks();
+        let order = self.give_slots();
 
         let stirred = movers.iter().flat_map(|&host| [before[host], self.records[host].block]);
         let stirred: HashSet<_> = stirred.flatten().collect();
@@ -87,7 +88,7 @@ impl Blocks<'_> {
                 && movers.binary_search(host).is_err()
                 && self.survey.live_agent(*host).is_some()
         };
-        Changes { peers_to_probe: self.scheduled().filter(is_peer).collect(), left_domain }
+        Outcome { order, peers_to_probe: self.scheduled().filter(is_peer).collect(), left_domain }
     }
 
     fn scheduled(&self) -> impl Iterator<Item = usize> {
@@ -103,18 +104,35 @@ impl Blocks<'_> {
         self.answers.of_host[host].as_ref()?.domain()
     }
 
+    /// The rack of a host that is in a domain.
+    fn chassis(&self, host: usize) -> Option<&SmolStr> {
+        let serial = self.answers.location(self.survey, host).map(|at| &at.chassis_serial);
+        // A serial outlasts a probe that fails, and a site's name ends with its entry.
+        let remembered = || self.survey.agent(host).and(self.records[host].chassis.as_ref());
+        self.answers.sub_domains.get(&host).or(serial).or_else(remembered)
+    }
+
+    /// Whether a host's answer can change its record.
+    fn has_news(&self, host: usize) -> bool {
+        let record = &self.records[host];
+        record.lost_domain.is_some()
+            || match self.answers.of_host[host].as_ref().map(|it| &it.answer) {
+                Some(DomainAnswer::Member(domain)) => {
+                    record.domain.as_ref() != Some(domain)
+                        || record.chassis.as_ref() != self.chassis(host)
+                }
+                Some(DomainAnswer::NoDomain(_)) => record.domain.is_some(),
+                Some(DomainAnswer::Unknown(_)) | None => false,
+            }
+    }
+
     fn take_answer(&mut self, host: usize, clock: &Clock) {
-        let record = &mut self.records[host];
+        let chassis = self.chassis(host).cloned();
+        let record = &mut *self.records[host];
         match (self.answers.of_host[host].as_ref().map(|a| &a.answer), &record.domain) {
             (Some(DomainAnswer::Member(domain)), _) => {
-                record.domain = Some(domain.clone());
+                (record.domain, record.chassis) = (Some(domain.clone()), chassis);
                 record.lost_domain = None;
-                let serial = self.answers.location(self.survey, host).map(|at| &at.chassis_serial);
-                let rack = self.answers.sub_domains.get(&host).or(serial);
-                // A serial outlasts a probe that fails, and a site's name ends with its entry.
-                if rack.is_some() || self.survey.agent(host).is_none() {
-                    record.chassis = rack.cloned();
-                }
             }
             (Some(DomainAnswer::NoDomain(_)), Some(domain)) => {
                 let (_, since) = record.lost_domain.get_or_insert((domain.clone(), clock.now));
@@ -134,10 +152,13 @@ impl Blocks<'_> {
         let mut ids: HashMap<_, _> = blocks.map(|(id, block)| (block.of.clone(), *id)).collect();
         let hosts = self.scheduled().filter(|&host| self.records[host].domain.is_none());
         for host in hosts.collect::<Vec<_>>() {
-            self.records[host].block = self.places[host].map(|leaf| {
+            let block = self.places[host].map(|leaf| {
                 let id = ids.entry(BlockOf::Leaf(leaf));
                 *id.or_insert_with_key(|of| self.layout.add_block(of.clone()))
             });
+            if self.records[host].block != block {
+                self.records[host].block = block;
+            }
         }
     }
 

@@ -1,28 +1,29 @@
 //! Names the blocks that are new.
 
-use std::collections::BTreeMap;
-
 use topofleet_common::Guid;
 
 use super::Blocks;
 use crate::{
-    collections::commonest,
+    collections::{commonest, grouped},
+    infer::survey::Host,
     model::{
-        ledger::{BlockId, BlockOf},
+        ledger::BlockOf,
         naming::{self, Names, Wishes},
         seed::SeedIndex,
     },
 };
 
 impl Blocks<'_> {
-    pub(super) fn name_blocks(&mut self, members: &BTreeMap<BlockId, Vec<usize>>) {
+    pub(super) fn name_blocks(&mut self) {
         let blocks = &self.layout.blocks;
-        let ids: Vec<_> = members.keys().filter(|id| blocks[id].name.is_empty()).collect();
-        if ids.is_empty() {
+        let nameless = blocks.iter().filter(|(_, block)| block.name.is_empty());
+        let nameless: Vec<_> = nameless.map(|(id, _)| *id).collect();
+        if nameless.is_empty() {
             return;
         }
-        let mut names = Names::new(self.survey.hosts.iter().map(|host| &host.name))
-            .with(blocks.values().map(|block| &block.name));
+        let members = self.scheduled().filter_map(|host| Some((self.records[host].block?, host)));
+        let members = grouped(members.filter(|(id, _)| nameless.binary_search(id).is_ok()));
+        let ids: Vec<_> = members.keys().collect();
         let seeds = SeedIndex::new(&self.layout.seed.blocks);
         let any_domain = blocks.values().any(|block| block.domain().is_some());
 
@@ -50,7 +51,17 @@ impl Blocks<'_> {
             let [rack, leaf] = [naming::from_nodes(&nodes), leaf].map(|it| it.filter(|_| !rented));
             Wishes { preferred: [seed, part, rack, leaf], fallback: cluster + &clique }
         });
-        for (id, name) in ids.iter().zip(names.share_out(&wishes.collect::<Vec<_>>())) {
+        let wishes: Vec<_> = wishes.collect();
+        let share_out = |hosts: &[Host]| {
+            let taken = Names::new(hosts.iter().map(|host| &host.name));
+            taken.with(blocks.values().map(|block| &block.name)).share_out(&wishes)
+        };
+        // Listing every node's name is slow, and seldom matters.
+        let mut names = share_out(&[]);
+        if names.iter().any(|name| self.survey.may_name_a_host(name)) {
+            names = share_out(&self.survey.hosts);
+        }
+        for (id, name) in ids.iter().zip(names) {
             self.layout.blocks.entry(**id).and_modify(|block| block.name = name);
         }
     }

@@ -4,9 +4,11 @@
 
 use std::{
     cell::LazyCell,
+    cmp::Ordering,
     collections::{BTreeMap, BTreeSet},
 };
 
+use foldhash::HashMap;
 use topofleet_common::natural_order;
 
 use super::Blocks;
@@ -106,38 +108,41 @@ impl Section<'_> {
         width
     }
 
-    fn in_tree_order(&self) -> Vec<BlockId> {
-        let path = |id: &BlockId| {
-            let groups = self.leaves[id].into_iter().flat_map(|leaf| self.layout.path(leaf));
-            let mut names: Vec<_> = groups.map(|group| &self.layout.groups[&group].name).collect();
-            names.reverse();
+    /// Each block with its groups from the root.
+    fn in_tree_order(&self) -> Vec<(BlockId, Vec<GroupId>)> {
+        let place = |(&id, leaf): (&BlockId, &Option<GroupId>)| {
+            let mut groups: Vec<_> = leaf.iter().flat_map(|&leaf| self.layout.path(leaf)).collect();
+            groups.reverse();
             // The parts of one rack are in the order of their cliques, whichever has its name.
-            let block = &self.layout.blocks[id];
+            let block = &self.layout.blocks[&id];
             let whole = block.split_from.and_then(|origin| self.layout.blocks.get(&origin));
-            names.push(&whole.unwrap_or(block).name);
-            (self.leaves[id].is_none(), names, *id, block.domain())
+            let names = groups.iter().map(|group| &self.layout.groups[group].name);
+            let names: Vec<_> = names.chain([&whole.unwrap_or(block).name]).collect();
+            (leaf.is_none(), names, block.domain(), (id, groups))
         };
-        let mut blocks: Vec<_> = self.leaves.keys().map(path).collect();
+        let mut blocks: Vec<_> = self.leaves.iter().map(place).collect();
         blocks.sort_by(|a, b| {
-            let names = a.1.iter().zip(&b.1).map(|(a, b)| natural_order(a, b));
-            names.fold(a.0.cmp(&b.0), std::cmp::Ordering::then).then_with(|| a.3.cmp(&b.3))
+            let differing = a.1.iter().zip(&b.1).find(|(a, b)| a != b);
+            let by_name = differing.map_or(Ordering::Equal, |(a, b)| natural_order(a, b));
+            a.0.cmp(&b.0).then(by_name).then_with(|| a.2.cmp(&b.2))
         });
-        blocks.into_iter().map(|block| block.2).collect()
+        blocks.into_iter().map(|block| block.3).collect()
     }
 
     /// Lays out `blocks`, which share their first `depth` groups from the root.
-    fn pack(&self, blocks: &[BlockId], depth: usize, pod_width: usize) -> Vec<Option<BlockId>> {
-        let branch = |id: &BlockId| {
-            let path: Vec<_> = self.layout.path(self.leaves[id]?).collect();
-            path.into_iter().rev().nth(depth)
-        };
-        let branches =
-            blocks.chunk_by(|a, b| branch(a) == branch(b)).map(|blocks| match branch(&blocks[0]) {
-                Some(group) => {
-                    (self.layout.groups[&group].tier > 0, self.pack(blocks, depth + 1, pod_width))
-                }
-                None => (false, blocks.iter().copied().map(Some).collect()),
-            });
+    fn pack(
+        &self,
+        blocks: &[(BlockId, Vec<GroupId>)],
+        depth: usize,
+        pod_width: usize,
+    ) -> Vec<Option<BlockId>> {
+        let branches = blocks.chunk_by(|a, b| a.1.get(depth) == b.1.get(depth));
+        let branches = branches.map(|blocks| match blocks[0].1.get(depth) {
+            Some(group) => {
+                (self.layout.groups[group].tier > 0, self.pack(blocks, depth + 1, pod_width))
+            }
+            None => (false, blocks.iter().map(|block| Some(block.0)).collect()),
+        });
         let branches: Vec<_> = branches.collect();
         // Pods get equal runs, which leaves the smaller ones room to grow.
         let widest =
@@ -185,7 +190,7 @@ impl Section<'_> {
         }
         let width = self.run_width();
         let seated: BTreeSet<_> = self.slots.values().copied().collect();
-        for block in blocks.into_iter().filter(|block| !seated.contains(block)) {
+        for (block, _) in blocks.into_iter().filter(|(block, _)| !seated.contains(block)) {
             self.slots.insert(self.free_slot(block, width), block);
         }
         self.slots == packed
@@ -193,7 +198,8 @@ impl Section<'_> {
 }
 
 impl Blocks<'_> {
-    pub(super) fn give_slots(&mut self) {
+    /// Returns the blocks in file order, with `None` for padding.
+    pub(super) fn give_slots(&mut self) -> Vec<Option<BlockId>> {
         let nodes = self.records.iter().filter(|record| record.block.is_some()).count();
         let Layout { blocks, groups, packed_for, .. } = &*self.layout;
         let first = *packed_for == ANY_SIZE || blocks.values().all(|block| block.slot.is_none());
@@ -206,44 +212,38 @@ impl Blocks<'_> {
         } else {
             nodes.max(*packed_for)
         };
-        let filled = sections(self.layout, self.records, self.places)
-            .map(|mut section| (section.fill(afresh), section.slots));
-        if filled.iter().all(|(packed, _)| *packed) {
+        let mut sections = sections(self.layout, self.records, self.places);
+        let packed = sections.each_mut().map(|section| section.fill(afresh));
+        let shown = tally(self.scheduled().filter_map(|host| self.records[host].block));
+        let order = file_order(&sections, |id| count_of(&shown, id) > 0);
+        let slots = sections.iter().flat_map(|section| &section.slots);
+        let slots: HashMap<_, _> = slots.map(|(&slot, &id)| (id, slot)).collect();
+        for (id, block) in &mut self.layout.blocks {
+            block.slot = slots.get(id).copied();
+        }
+        if packed == [true; 2] {
             self.layout.packed_for = size;
         }
-        self.layout.blocks.values_mut().for_each(|block| block.slot = None);
-        for (slot, id) in filled.into_iter().flat_map(|(_, slots)| slots) {
-            self.layout.blocks.entry(id).and_modify(|block| block.slot = Some(slot));
-        }
+        order
     }
 }
 
-/// The blocks in file order, with `None` for padding.
-pub struct Order(pub Vec<Option<BlockId>>);
-
-impl Order {
-    /// Blocks that are not `shown` leave their slots empty.
-    pub fn new(
-        layout: &Layout,
-        records: &[NodeRecord],
-        places: &[Option<GroupId>],
-        shown: impl Fn(BlockId) -> bool,
-    ) -> Self {
-        let mut order = Vec::new();
-        let mut boundary = 1;
-        for section in sections(layout, records, places) {
-            // With one pod there is nothing to keep apart.
-            let pods = tally(section.leaves.keys().map(|&block| section.pod(block))).len();
-            let width = if pods > 1 { section.run_width() } else { 1 };
-            let start = order.len().next_multiple_of(width.max(boundary));
-            for (slot, id) in section.slots.into_iter().filter(|(_, id)| shown(*id)) {
-                order.resize(start + slot, None);
-                order.push(Some(id));
-            }
-            boundary = width;
+/// Blocks that are not `shown` leave their slots empty.
+fn file_order(sections: &[Section], shown: impl Fn(&BlockId) -> bool) -> Vec<Option<BlockId>> {
+    let mut order = Vec::new();
+    let mut boundary = 1;
+    for section in sections {
+        // With one pod there is nothing to keep apart.
+        let pods = tally(section.leaves.keys().map(|&block| section.pod(block))).len();
+        let width = if pods > 1 { section.run_width() } else { 1 };
+        let start = order.len().next_multiple_of(width.max(boundary));
+        for (slot, &id) in section.slots.iter().filter(|(_, id)| shown(id)) {
+            order.resize(start + slot, None);
+            order.push(Some(id));
         }
-        Self(order)
+        boundary = width;
     }
+    order
 }
 
 /// Whether some pod's blocks no longer fit one aligned run that is its alone.

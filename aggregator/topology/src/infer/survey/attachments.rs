@@ -1,11 +1,11 @@
 //! Lays what connected agents say about their own cables over the sources.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use topofleet_common::{Guid, NodeName, Timestamp, cabling::Port};
 
-use super::{Claim, Link, Survey, claims::Claims};
+use super::{Claim, Link, Survey, Trunk, claims::Claims};
 use crate::{collections::Lists, model::Layout};
 
 /// What stands for the adapter of a node that a site's path places.
@@ -14,8 +14,10 @@ fn path_guid(node: &NodeName) -> Guid {
 }
 
 impl Survey {
+    /// Only the `agents` given may have news.
     pub(super) fn merge_attachments(
         &mut self,
+        agents: &[usize],
         claims: &Claims,
         saved: &BTreeSet<NodeName>,
         layout: &Layout,
@@ -25,7 +27,7 @@ impl Survey {
         }
         self.drop_refuted(layout);
         self.cut_dead_links();
-        let news = self.agents_news(claims);
+        let news = self.agents_news(agents, claims);
         if news.is_empty() {
             return;
         }
@@ -57,13 +59,30 @@ impl Survey {
         let refuted = disputes.iter().filter(|[new, _]| live(new) && stands[by_guid[&new.guid]]);
         let refuted: Vec<_> = refuted.map(|[_, old]| (old.guid, self.plugged_into(old))).collect();
         self.refuted.extend(refuted);
-        self.links.retain(|old| !rivals(old).into_iter().flatten().any(|&at| stands[at]));
-        self.trunks.retain(|trunk| {
-            let taken = |end: usize| by_port.get(&(trunk.switches[end], trunk.ports[end]));
-            !(0..2).filter_map(taken).any(|&at| stands[at])
-        });
+        self.overrule(|_, old| rivals(old).into_iter().flatten().any(|&at| stands[at]));
+        let mut has_news = vec![false; self.switches.len()];
+        news.iter().for_each(|new| has_news[new.switch] = true);
+        let is_taken = |trunk: &Trunk| {
+            let ends = (0..2).filter(|&end| has_news[trunk.switches[end]]);
+            let mut rivals =
+                ends.filter_map(|end| by_port.get(&(trunk.switches[end], trunk.ports[end])));
+            rivals.any(|&at| stands[at])
+        };
+        if self.trunks.iter().any(is_taken) {
+            Arc::make_mut(&mut self.trunks).retain(|trunk| !is_taken(trunk));
+            self.is_entangled = true;
+        }
         self.links.extend(news.iter().zip(stands).filter(|entry| entry.1).map(|entry| entry.0));
         self.disputes = disputes;
+    }
+
+    /// Takes out the sources' links that are wrong, and returns them.
+    fn overrule(&mut self, is_wrong: impl Fn(&Self, &mut Link) -> bool) -> Vec<Link> {
+        let mut links = std::mem::take(&mut self.links);
+        let wrong: Vec<_> = links.extract_if(.., |link| is_wrong(self, link)).collect();
+        self.overruled.extend(&wrong);
+        self.links = links;
+        wrong
     }
 
     fn plugged_into(&self, link: &Link) -> (Guid, Port) {
@@ -76,35 +95,28 @@ impl Survey {
         if layout.refuted.is_empty() {
             return;
         }
-        let mut links = std::mem::take(&mut self.links);
-        let unheard = |Claim { agent, port }| {
-            self.heard_by(agent as usize).iter().all(|heard| heard.port != port)
-        };
-        let deaf = (0..self.agents.len()).filter(|&agent| self.heard_by(agent).is_empty());
-        let deaf_paths: HashSet<_> =
-            deaf.map(|agent| path_guid(&self.agents[agent].node)).collect();
-        let stale = |link: &mut Link| {
-            layout.refuted.get(&link.guid).is_some_and(|socket| *socket == self.plugged_into(link))
+        let deaf = self.agents.iter().filter(|agent| agent.heard.is_empty());
+        let deaf_paths: HashSet<_> = deaf.map(|agent| path_guid(&agent.node)).collect();
+        let stale = self.overrule(|survey, link| {
+            let unheard = |Claim { agent, port }| {
+                survey.agents[agent as usize].heard.iter().all(|heard| heard.port != port)
+            };
+            layout.refuted.get(&link.guid) == Some(&survey.plugged_into(link))
                 && link.claim.map_or_else(|| deaf_paths.contains(&link.guid), unheard)
-        };
-        self.refuted =
-            links.extract_if(.., stale).map(|it| (it.guid, self.plugged_into(&it))).collect();
-        self.links = links;
+        });
+        self.refuted = stale.iter().map(|link| (link.guid, self.plugged_into(link))).collect();
     }
 
     /// A connected agent knows the state and the rate of its ports better than any source.
     fn cut_dead_links(&mut self) {
-        let mut links = std::mem::take(&mut self.links);
-        let down = |link: &mut Link| {
-            let connected = self.reporter(link).is_some_and(|agent| agent.silent_since.is_none());
-            let Some(port) = self.data_port(link).filter(|_| connected) else { return false };
+        self.cut_links = self.overrule(|survey, link| {
+            let connected = survey.reporter(link).is_some_and(|agent| agent.silent_since.is_none());
+            let Some(port) = survey.data_port(link).filter(|_| connected) else { return false };
             if !port.down && port.rate.megabits().is_some() {
                 link.rate = port.rate;
             }
             port.down
-        };
-        self.cut_links = links.extract_if(.., down).collect();
-        self.links = links;
+        });
     }
 
     pub fn is_path(&self, link: &Link) -> bool {
@@ -119,9 +131,7 @@ impl Survey {
             let path = self.reporter(new).map(|agent| path_guid(&agent.node));
             heard.extend(path.into_iter().chain([new.guid]).map(|guid| (new.switch, guid)));
         }
-        let mut links = std::mem::take(&mut self.links);
-        links.retain(|old| !(heard.contains(&(old.switch, old.guid)) && self.is_path(old)));
-        self.links = links;
+        self.overrule(|survey, old| heard.contains(&(old.switch, old.guid)) && survey.is_path(old));
     }
 
     /// Drops and returns the paths of nodes whose agents hear only other leaves that paths lead to.
@@ -134,7 +144,7 @@ impl Survey {
             Some((path_guid(&agent.node), *new))
         });
         let elsewhere: HashMap<_, _> = elsewhere.collect();
-        let stale = self.links.extract_if(.., |old| elsewhere.contains_key(&old.guid));
+        let stale = self.overrule(|_, old| elsewhere.contains_key(&old.guid)).into_iter();
         let disputes: Vec<_> = stale.map(|old| [elsewhere[&old.guid], old]).collect();
         for [_, old] in &disputes {
             self.refuted.insert(old.guid, self.plugged_into(old));
@@ -143,19 +153,22 @@ impl Survey {
     }
 
     /// The cables that agents report and no source shows, oldest first.
-    fn agents_news(&mut self, claims: &Claims) -> Vec<Link> {
+    fn agents_news(&mut self, agents: &[usize], claims: &Claims) -> Vec<Link> {
         let claimed = self.links.iter().enumerate();
         let claimed = claimed.filter_map(|(at, link)| Some((link.claim?.agent as usize, at)));
         let shown = Lists::new(self.agents.len(), claimed);
         let mut news = Vec::new();
         let mut port_names = std::mem::take(&mut self.port_names);
-        for (index, agent) in self.agents.iter().enumerate() {
-            for heard in self.heard_by(index) {
+        for &index in agents {
+            let agent = &self.agents[index];
+            for heard in &agent.heard {
                 let claim = Claim { agent: index as u32, port: heard.port };
-                let (switch, port) = (self.switch_index[&heard.switch], heard.switch_port);
-                let same =
-                    |&at: &usize| (self.links[at].switch, self.links[at].port) == (switch, port);
-                if shown[index].iter().any(same) {
+                let (switch, port) = self.socket(heard);
+                let switch = self.switch_index[&switch];
+                let mut links = shown[index].iter().map(|&at| &self.links[at]);
+                let same = links.find(|link| (link.switch, link.port) == (switch, port));
+                self.dissents[index] |= same.is_none_or(|link| link.claim != Some(claim));
+                if same.is_some() {
                     continue;
                 }
                 let Some((neighbour, attachment)) = agent.details(heard) else { continue };

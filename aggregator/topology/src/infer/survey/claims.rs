@@ -20,11 +20,12 @@ pub struct Contest {
 }
 
 impl Survey {
-    pub(super) fn claim_guids(&mut self, ledger: &Ledger) -> Claims {
-        let mut claims = Claims::with_capacity(self.data_ports.len());
+    pub(super) fn claim_guids(&mut self, agents: &[usize], ledger: &Ledger) -> Claims {
+        let ports = agents.iter().map(|&agent| self.ports_of(agent).len());
+        let mut claims = Claims::with_capacity(ports.sum());
         let mut contested = BTreeMap::<Guid, Vec<Claim>>::new();
-        let current = |index: &u32| !self.successors.contains_key(&(*index as usize));
-        for index in (0..self.agents.len() as u32).filter(current) {
+        let current = agents.iter().filter(|agent| !self.successors.contains_key(agent));
+        for index in current.map(|&agent| agent as u32) {
             for (position, port) in (0..).zip(self.ports_of(index as usize)) {
                 let claim = Claim { agent: index, port: position };
                 match port.guid.map(|guid| claims.entry(guid)) {
@@ -42,6 +43,7 @@ impl Survey {
         if contested.is_empty() {
             return claims;
         }
+        self.is_entangled = true;
         let holders: HashMap<_, _> = (ledger.nodes.iter())
             .flat_map(|(node, record)| record.cables.iter().map(move |cable| (cable.guid, node)))
             .filter(|(guid, _)| contested.contains_key(guid))

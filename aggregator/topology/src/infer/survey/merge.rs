@@ -1,7 +1,7 @@
 //! Lays the sources over each other. The newest word on a port or an adapter wins; a newer complete
 //! source replaces its whole fabric, and a partial one removes nothing.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use topofleet_common::{
@@ -12,6 +12,14 @@ use topofleet_common::{
 
 use super::{Link, Survey, Switch, Trunk, claims::Claims, description};
 use crate::{collections::Sets, model::Source};
+
+/// The switches and the names of ports that the sources give.
+#[derive(Debug, Default)]
+pub(super) struct Listed {
+    /// By GUID.
+    switches: Vec<Switch>,
+    port_names: BTreeMap<Port, SmolStr>,
+}
 
 /// The switches of `source` that are on a fabric which a newer complete source describes.
 fn superseded(source: &Source, surveyed_at: &HashMap<Guid, Timestamp>) -> HashSet<Guid> {
@@ -48,13 +56,16 @@ fn current_switches(sources: &[(String, Source)]) -> Vec<HashSet<Guid>> {
 }
 
 impl Survey {
-    /// Fills in the switches, and returns those of each source that still count.
-    pub(super) fn list_switches(&mut self, names: &BTreeMap<Guid, SmolStr>) -> Vec<HashSet<Guid>> {
+    fn switch_name(&self, guid: Guid, text: &SmolStr) -> SmolStr {
+        description::switch_name(self.name_map.get(&guid).unwrap_or(text))
+    }
+
+    /// Notes the sources' switches, and returns those of each source that still count.
+    pub(super) fn list_switches(&mut self) -> Vec<HashSet<Guid>> {
         let current = current_switches(&self.sources);
-        let mut switches = HashMap::<Guid, Switch>::default();
-        let name = |guid, text| description::switch_name(names.get(&guid).unwrap_or(text));
+        let (mut switches, mut port_names) = (HashMap::<Guid, Switch>::default(), BTreeMap::new());
         let mut mapped = HashMap::default();
-        for (chip, text) in names.iter().filter(|(guid, _)| self.chips.contains_key(guid)) {
+        for (chip, text) in self.name_map.iter().filter(|(guid, _)| self.chips.contains_key(guid)) {
             mapped.entry(self.chassis(*chip)).or_insert_with(|| description::chassis_name(text));
         }
         let new = |&guid: &Guid| Switch { guid, ..Switch::default() };
@@ -64,30 +75,59 @@ impl Survey {
                 let switch = switches.entry(listed.guid).or_insert_with_key(new);
                 if switch.name.is_empty() {
                     let chassis = mapped.get(&listed.guid).cloned();
-                    switch.name = chassis.unwrap_or_else(|| name(listed.guid, &listed.description));
+                    switch.name = chassis
+                        .unwrap_or_else(|| self.switch_name(listed.guid, &listed.description));
                 }
                 switch.surveyed |= !cabling.partial;
             }
-            self.port_names.extend(cabling.port_names.clone());
+            port_names.extend(cabling.port_names.clone());
         }
-        for (at, agent) in self.agents.iter().enumerate() {
-            for heard in self.heard_by(at) {
-                let switch = switches.entry(heard.switch).or_insert_with_key(new);
+        let mut switches: Vec<_> = switches.into_values().collect();
+        switches.sort_unstable_by_key(|switch| switch.guid);
+        self.listed = Arc::new(Listed { switches, port_names });
+        current
+    }
+
+    /// Fills in the switches: the sources', with what these agents add to them.
+    pub(super) fn hear_switches(&mut self, agents: &[usize]) {
+        self.identify_switches(agents);
+        let Listed { switches: listed, port_names } = &*self.listed;
+        let index_of = |all: &[Switch]| all.iter().map(|switch| switch.guid).zip(0..).collect();
+        let (mut switches, mut port_names) = (listed.clone(), port_names.clone());
+        let mut index: HashMap<Guid, usize> = index_of(&switches);
+        let mut dissents = vec![false; self.agents.len()];
+        for &at in agents {
+            let agent = &self.agents[at];
+            for heard in &agent.heard {
+                let ((guid, port), (chip, chip_port)) = (self.socket(heard), heard.reported);
+                if let Some(name) = self.chips.get(&chip).and_then(|it| it.port_name(chip_port)) {
+                    port_names.entry(port).or_insert(name);
+                }
+                let position = *index.entry(guid).or_insert_with(|| {
+                    switches.push(Switch { guid, ..Switch::default() });
+                    switches.len() - 1
+                });
+                let switch = &mut switches[position];
                 if switch.name.is_empty()
                     && let Some((_, attachment)) = agent.details(heard)
                 {
-                    switch.name = name(heard.switch, &attachment.description);
+                    switch.name = self.switch_name(guid, &attachment.description);
                 }
                 if switch.chassis_id.is_none() && heard.voice.is_some_and(|it| it.chassis.is_some())
                 {
                     switch.chassis_id = agent.chassis_id(heard).cloned();
                 }
+                // A voice has a say in which switch each of its namesakes is.
+                dissents[at] |= heard.voice.is_some()
+                    || listed.get(position).is_none_or(|listed| listed.name != switch.name);
             }
         }
-        self.switches = switches.into_values().collect();
-        self.switches.sort_unstable_by_key(|switch| switch.guid);
-        self.switch_index = self.switches.iter().map(|switch| switch.guid).zip(0..).collect();
-        current
+        if switches.len() > listed.len() {
+            switches.sort_unstable_by_key(|switch| switch.guid);
+            index = index_of(&switches);
+        }
+        (self.switches, self.switch_index) = (switches, index);
+        (self.port_names, self.dissents) = (port_names, dissents);
     }
 
     pub(super) fn merge_sources(&mut self, current: &[HashSet<Guid>], claims: &Claims) {
@@ -97,18 +137,18 @@ impl Survey {
         // The ports and adapters of newer sources only: one source's repeated GUID is a finding.
         let mut taken = HashSet::<(usize, Port)>::default();
         let mut cabled = HashSet::<Guid>::default();
-        let (mut trunks_noted, mut links_noted) = (0, 0);
+        let (mut all_trunks, mut trunks_noted, mut links_noted) = (Vec::<Trunk>::new(), 0, 0);
 
         for ((number, (_, source)), current) in (0..).zip(&self.sources).zip(current) {
             if current.is_empty() {
                 continue;
             }
-            let (trunks, links) = (&self.trunks[trunks_noted..], &self.links[links_noted..]);
+            let (trunks, links) = (&all_trunks[trunks_noted..], &self.links[links_noted..]);
             let ends = trunks.iter().flat_map(|trunk| trunk.switches.into_iter().zip(trunk.ports));
             let ends = ends.chain(links.iter().map(|link| (link.switch, link.port)));
             taken.extend(ends.filter(|end| listings[end.0] > 1));
             cabled.extend(links.iter().map(|link| link.guid));
-            (trunks_noted, links_noted) = (self.trunks.len(), self.links.len());
+            (trunks_noted, links_noted) = (all_trunks.len(), self.links.len());
 
             let cabling = &source.data.cabling;
             let index: HashMap<_, _> = current.iter().map(|g| (*g, self.switch_index[g])).collect();
@@ -117,12 +157,12 @@ impl Survey {
                 (listings[switch] == 1 || !taken.contains(&(switch, end.port))).then_some(switch)
             };
             let add_trunks = || {
-                self.trunks.reserve(cabling.trunks.len());
+                all_trunks.reserve(cabling.trunks.len());
                 for trunk in &cabling.trunks {
                     let [near, far] = trunk.ends;
                     if let (Some(a), Some(b)) = (free(near), free(far)) {
                         let ports = [near.port, far.port];
-                        let list = if a == b { &mut self.loops } else { &mut self.trunks };
+                        let list = if a == b { &mut self.loops } else { &mut all_trunks };
                         list.push(Trunk { switches: [a, b], ports, rate: trunk.rate });
                     }
                 }
@@ -148,5 +188,6 @@ impl Survey {
             };
             parallel::both(current.len(), add_trunks, add_links);
         }
+        self.trunks = all_trunks.into();
     }
 }

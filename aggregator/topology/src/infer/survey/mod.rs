@@ -1,6 +1,7 @@
 //! The cluster as it is now: every source and agent merged into one indexed graph, with each host
 //! cable given to its node.
 
+mod amend;
 mod attachments;
 mod chassis;
 mod claims;
@@ -13,14 +14,18 @@ mod renames;
 mod reporters;
 mod roster;
 
-use std::{collections::BTreeMap, mem::take, sync::OnceLock};
+use std::{
+    collections::BTreeMap,
+    mem::take,
+    sync::{Arc, OnceLock},
+};
 
 pub use claims::Contest;
 use foldhash::{HashMap, HashSet};
-use reporters::Heard;
+use reporters::Voice;
 pub use reporters::{DataPort, Reporter, same_cables};
 pub use roster::Ambiguity;
-use roster::Roster;
+use roster::{Roster, Seats};
 use topofleet_common::{
     Guid, NodeName, Rate, SmolStr, Timestamp,
     cabling::{Endpoint, Port},
@@ -38,11 +43,15 @@ pub struct Survey {
     /// Newest first.
     pub sources: Vec<(String, Source)>,
     /// In the order of [`Evidence::agents`].
-    pub agents: Vec<Reporter>,
+    pub agents: Vec<Arc<Reporter>>,
     /// For an agent whose machine has been renamed, the agent with the new name.
     pub successors: BTreeMap<usize, usize>,
-    data_ports: Vec<DataPort>,
-    heard: Vec<Heard>,
+    /// By agent, whether it tells of a cable or a switch otherwise than the sources do.
+    dissents: Vec<bool>,
+    name_map: Arc<BTreeMap<Guid, SmolStr>>,
+    listed: Arc<merge::Listed>,
+    /// The Ethernet switches that do not go by their short names.
+    identities: HashMap<Voice, Guid>,
     /// By GUID, so that no index depends on the order of the input.
     pub switches: Vec<Switch>,
     switch_index: HashMap<Guid, usize>,
@@ -50,19 +59,22 @@ pub struct Survey {
     planes: HashMap<Guid, usize>,
     port_names: BTreeMap<Port, SmolStr>,
     /// In no order. A switch's cables to itself are left out.
-    pub trunks: Vec<Trunk>,
+    pub trunks: Arc<Vec<Trunk>>,
     /// Those cables, once for each source that shows them.
     pub loops: Vec<Trunk>,
     /// For each switch, the far end of each of its trunks.
-    pub neighbours: Lists,
-    /// In no order.
+    pub neighbours: Arc<Lists>,
+    /// Those of the sources by origin, and then those that only agents report.
     pub links: Vec<Link>,
+    /// The sources' links that agents have overruled.
+    overruled: Vec<Link>,
     /// By host.
     cut_links: Vec<Link>,
     /// By name.
     pub hosts: Vec<Host>,
     host_links: Lists,
-    roster: Roster,
+    roster: Arc<Roster>,
+    seats: Arc<Seats>,
     described_devices: Vec<SmolStr>,
     pub contests: Vec<Contest>,
     pub ambiguities: Vec<Ambiguity>,
@@ -72,6 +84,10 @@ pub struct Survey {
     pub refuted: BTreeMap<Guid, (Guid, Port)>,
     pub choice: compute::Choice,
     pub instances: instances::Instances,
+    /// Some node's GUID, name or cable was another's too, so no agent's news concerns it alone.
+    is_entangled: bool,
+    /// It was made by [`Self::amend`].
+    pub is_amended: bool,
     // Only findings need these.
     repeated_names: OnceLock<HashSet<SmolStr>>,
     switch_links: OnceLock<Lists>,
@@ -110,8 +126,10 @@ pub struct Link {
     /// The source and the endpoint that show it, unless only an agent does.
     origin: Option<(u32, u32)>,
     claim: Option<Claim>,
-    /// One of [`Survey::described_devices`], where no agent reports the port.
-    described_device: Option<u32>,
+    /// One of [`Survey::described_devices`], where no agent reports the port. The first is empty.
+    described_device: u32,
+    /// As [`DataPort::rail`].
+    rail: Option<bool>,
     pub host: Option<usize>,
     /// Neither an agent nor its description says whose it is.
     pub unnamed: bool,
@@ -127,7 +145,7 @@ struct Claim {
 }
 
 /// A node that is scheduled, has an agent or is remembered.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Host {
     pub name: NodeName,
     pub scheduled: bool,
@@ -154,29 +172,49 @@ impl Survey {
         ledger: &Ledger,
         earlier: Reusable<Survey>,
     ) -> (Self, Vec<NodeRecord>) {
-        let mut survey =
-            Self { sources: evidence.sources.clone().into_iter().collect(), ..Self::default() };
-        survey.sources.sort_by_key(|(_, source)| std::cmp::Reverse(source.observed_at));
-        survey.fold_chassis();
-        survey.read_reports(evidence, earlier);
-        survey.identify_switches();
+        let mut survey = Self { agents: reporters::read(evidence, &earlier), ..Self::default() };
         survey.find_successors();
-        let claims = survey.claim_guids(ledger);
-        let current = survey.list_switches(&evidence.name_map);
-        survey.merge_sources(&current, &claims);
-        survey.merge_attachments(&claims, &evidence.saved_reports, &ledger.layout);
-        // While these two are out, the survey seems to have none: `identify_hosts` reads neither.
-        let (mut switches, trunks) = (take(&mut survey.switches), take(&mut survey.trunks));
-        let (neighbours, mut records) = parallel::both(
-            switches.len(),
-            || connect(&mut switches, &trunks),
-            || survey.identify_hosts(evidence, ledger),
-        );
-        (survey.switches, survey.trunks, survey.neighbours) = (switches, trunks, neighbours);
+        let amended = earlier.but_for_reports().and_then(|old| survey.amend(old, evidence, ledger));
+        let mut records = amended.unwrap_or_else(|| {
+            let (agents, successors) = (take(&mut survey.agents), take(&mut survey.successors));
+            survey = Self { agents, successors, ..Self::default() };
+            survey.merge_all(evidence, ledger)
+        });
+        survey.sort_links_by_host();
         survey.instances = survey.find_instances(evidence, &ledger.layout, &records);
         survey.follow_renames(&mut records, evidence.scheduled.is_some());
         survey.choose_compute(&settings.compute, &ledger.layout, &records);
         (survey, records)
+    }
+
+    /// Fills in the switches, the cables and the hosts, and returns each host's record.
+    fn merge_all(&mut self, evidence: &Evidence, ledger: &Ledger) -> Vec<NodeRecord> {
+        self.name_map = evidence.name_map.clone();
+        self.sources = evidence.sources.clone().into_iter().collect();
+        self.sources.sort_by_key(|(_, source)| std::cmp::Reverse(source.observed_at));
+        self.fold_chassis();
+        let agents: Vec<_> = (0..self.agents.len()).collect();
+        let claims = self.claim_guids(&agents, ledger);
+        let current = self.list_switches();
+        self.hear_switches(&agents);
+        self.merge_sources(&current, &claims);
+        self.merge_attachments(&agents, &claims, &evidence.saved_reports, &ledger.layout);
+        // While these are out, the survey seems to have none: `identify_hosts` does not read them.
+        let (mut switches, trunks) = (take(&mut self.switches), self.trunks.clone());
+        let (neighbours, records) = parallel::both(
+            switches.len(),
+            || connect(&mut switches, &trunks),
+            || self.identify_hosts(evidence, ledger),
+        );
+        (self.switches, self.neighbours) = (switches, neighbours.into());
+        records
+    }
+
+    fn sort_links_by_host(&mut self) {
+        let links = &self.links;
+        let owned = links.iter().enumerate().filter_map(|(at, link)| Some((link.host?, at)));
+        self.host_links = Lists::new(self.hosts.len(), owned);
+        self.host_links.sort_each_by_key(|at| (links[at].guid, links[at].switch, links[at].port));
     }
 
     /// By its own GUID, or by that of one of its chips.
@@ -224,7 +262,7 @@ impl Survey {
     }
 
     pub fn agent(&self, host: usize) -> Option<&Reporter> {
-        self.hosts[host].agent.map(|agent| &self.agents[agent])
+        self.hosts[host].agent.map(|agent| &*self.agents[agent])
     }
 
     /// A host's agent, unless it is silent.
@@ -287,11 +325,12 @@ impl Survey {
 
     /// What the host calls this port: `mlx5_0`, or `mlx4_0:2` for a second one. Can be empty.
     pub fn device(&self, link: &Link) -> SmolStr {
-        match (self.data_port(link), link.described_device) {
-            (Some(port), _) => port.device.clone(),
-            (_, Some(at)) => self.described_devices[at as usize].clone(),
-            _ => SmolStr::default(),
-        }
+        let described = || self.described_devices.get(link.described_device as usize);
+        self.data_port(link)
+            .map(|port| &port.device)
+            .or_else(described)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// The machine that a link belongs to, scheduled or not.
@@ -304,7 +343,7 @@ impl Survey {
     }
 
     fn description<'a>(&'a self, endpoint: &'a Endpoint) -> &'a str {
-        let mapped = |guid| self.roster.name_map.get(guid);
+        let mapped = |guid| self.name_map.get(guid);
         mapped(&endpoint.guid)
             .or_else(|| mapped(&endpoint.node_guid))
             .unwrap_or(&endpoint.description)

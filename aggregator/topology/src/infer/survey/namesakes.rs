@@ -8,7 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::{HashMap, HashSet};
 use topofleet_common::{Guid, cabling::Port};
 
-use super::{Survey, reporters::Voice};
+use super::{
+    Survey,
+    reporters::{Heard, Voice},
+};
 use crate::collections::grouped;
 
 /// The switch that each voice is, where that is not the one of its short name.
@@ -41,24 +44,22 @@ fn identify(voices: &BTreeSet<Voice>, listed: &HashSet<Guid>) -> HashMap<Voice, 
 }
 
 impl Survey {
-    /// Points what agents hear at the switches of this survey.
-    pub(super) fn identify_switches(&mut self) {
-        let voices: HashSet<_> = self.heard.iter().filter_map(|heard| heard.voice).collect();
+    pub(super) fn identify_switches(&mut self, agents: &[usize]) {
+        let heard = agents.iter().flat_map(|&agent| &self.agents[agent].heard);
+        let voices: HashSet<_> = heard.filter_map(|heard| heard.voice).collect();
         let sources = self.sources.iter().filter(|_| !voices.is_empty());
         let listed = sources.flat_map(|(_, source)| &source.data.cabling.switches);
         let listed = listed.map(|switch| Guid::of_name(&switch.description)).collect();
-        let identities = identify(&voices.into_iter().collect(), &listed);
-        for heard in &mut self.heard {
-            let (switch, port) = heard.reported;
-            let identity = heard.voice.and_then(|voice| identities.get(&voice));
-            (heard.switch, heard.switch_port) = (identity.copied().unwrap_or(switch), port);
-            if let Some(chip) = self.chips.get(&switch) {
-                heard.switch = chip.chassis;
-                if let Some(name) = chip.port_name(port) {
-                    heard.switch_port = Port::of_name(&name);
-                    self.port_names.insert(heard.switch_port, name);
-                }
-            }
+        self.identities = identify(&voices.into_iter().collect(), &listed);
+    }
+
+    /// The switch of this survey that an agent hears, and its port.
+    pub(super) fn socket(&self, heard: &Heard) -> (Guid, Port) {
+        let (switch, port) = heard.reported;
+        if let Some(chip) = self.chips.get(&switch) {
+            return (chip.chassis, chip.port_name(port).map_or(port, |name| Port::of_name(&name)));
         }
+        let identity = heard.voice.and_then(|voice| self.identities.get(&voice));
+        (identity.copied().unwrap_or(switch), port)
     }
 }

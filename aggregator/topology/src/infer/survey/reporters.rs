@@ -1,9 +1,9 @@
-//! What agents say of their cables, in dense lists.
+//! What agents say of their cables.
 //!
 //! Reports lie all over the heap, and following their pointers would be most of a survey's time.
-//! So each is read once, and the next survey copies the result.
+//! So each is read once, and the next survey shares the result.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use topofleet_common::{
     Guid, NodeName, Rate, SmolStr, Timestamp,
@@ -20,7 +20,7 @@ use crate::{
     model::{Agent, Evidence},
 };
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Reporter {
     pub node: NodeName,
     pub silent_since: Option<Timestamp>,
@@ -36,8 +36,8 @@ pub struct Reporter {
     pub faults: Vec<Fault>,
     /// Saves a look at the reports of nodes on premises.
     in_cloud: bool,
-    ports: Range<usize>,
-    heard: Range<usize>,
+    ports: Box<[DataPort]>,
+    pub(super) heard: Box<[Heard]>,
     /// Private, because a survey can outlive the sections that are not about cables.
     agent: Arc<Agent>,
 }
@@ -94,12 +94,11 @@ pub(super) struct Heard {
     pub port: u32,
     /// In the report.
     neighbour: u32,
+    /// The survey's [`Survey::socket`] differs for one chip of a chassis, and for a switch with a
+    /// namesake.
     pub reported: (Guid, Port),
     /// On Ethernet.
     pub voice: Option<Voice>,
-    /// These two differ from `reported` for one chip of a chassis, and for a switch with a namesake.
-    pub switch: Guid,
-    pub switch_port: Port,
 }
 
 /// What an Ethernet switch says of itself, each by [`Guid::of_name`].
@@ -117,6 +116,72 @@ fn chassis_id<'a>(report: &'a NodeReport, far: &Neighbour) -> Option<&'a SmolStr
 }
 
 impl Reporter {
+    fn new(node: &NodeName, agent: &Arc<Agent>) -> Self {
+        let Agent { ref report, silent_since, ports_changed_at } = **agent;
+        let (no_pci, no_rdma) = (Pci::default(), Rdma::default());
+        let pci = report.pci.as_deref().unwrap_or(&no_pci);
+        let rdma = report.rdma.as_deref().unwrap_or(&no_rdma);
+        let rails = pci.rails(rdma);
+        let tells = !pci.gpus.is_empty() && !rails.adapters.is_empty();
+        let listed = (0..).zip(&rdma.ports);
+        let data = listed.filter(|(_, port)| port.role == PortRole::Data);
+        let ports = data.clone().map(|(position, port)| DataPort {
+            position,
+            guid: guid_of(node, port),
+            device: port.name(),
+            pci_address: port.pci_address.as_ref().map(|address| device_name(address, port.port)),
+            down: port.state == PortState::Down,
+            rate: port.rate,
+            rail: tells.then(|| rails.holds(port)),
+        });
+        let ports: Box<[_]> = ports.collect();
+
+        let section = report.neighbours.iter().filter(|_| silent_since.is_none());
+        let heard =
+            (0..).zip(section.flat_map(|section| &section.ports)).filter_map(|(at, far)| {
+                let (index, (_, port)) = (0..)
+                    .zip(data.clone())
+                    .find(|(_, (_, port))| port.port == far.port && port.device == far.device)?;
+                let attachment =
+                    far.attachment.as_ref().ok().filter(|_| port.state != PortState::Down)?;
+                let switch = attachment.switch;
+                let voice = switch.is_derived().then(|| Voice {
+                    short_name: switch,
+                    full_name: Guid::of_name(&attachment.description),
+                    chassis: chassis_id(report, far)
+                        .map(|id| Guid::of_name(&format!("chassis {id}"))),
+                });
+                let reported = (switch, Port::of_name(&attachment.port));
+                Some(Heard { port: index, neighbour: at, reported, voice })
+            });
+        let mut guids = ports.iter().filter_map(|port| port.guid);
+        let own = data.clone().filter_map(|(_, port)| port.port_guid.or(port.node_guid));
+        let own = own.filter(|guid| guid.0 != 0);
+        let read_its_ports =
+            silent_since.is_none() && report.rdma.is_some() && rdma.errors.is_empty();
+        Self {
+            node: node.clone(),
+            silent_since,
+            ports_changed_at,
+            read_its_ports,
+            lists_its_ports: read_its_ports && guids.any(|guid| !guid.is_derived()),
+            rails: report.pci.as_ref().map(|pci| RailFacts::new(pci, &rails, rdma)),
+            adapters: own.clone().min().zip(own.max()),
+            faults: if report.rdma.is_some() { rails.faults(pci, rdma) } else { Vec::new() },
+            in_cloud: report.cloud.as_deref().is_some_and(|cloud| *cloud != Cloud::default()),
+            ports,
+            heard: heard.collect(),
+            agent: agent.clone(),
+        }
+    }
+
+    /// Whether the two claim the same GUIDs and the same instance.
+    pub(super) fn is_same_machine(&self, other: &Self) -> bool {
+        let guid = |port: &DataPort| port.guid;
+        self.ports.iter().map(guid).eq(other.ports.iter().map(guid))
+            && self.cloud() == other.cloud()
+    }
+
     pub fn rdma(&self) -> Option<&Rdma> {
         self.agent.report.rdma.as_deref()
     }
@@ -155,100 +220,25 @@ fn guid_of(node: &NodeName, port: &RdmaPort) -> Option<Guid> {
     }
 }
 
-/// Appends, and says where.
-fn append<T>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) -> Range<usize> {
-    let start = list.len();
-    list.extend(items);
-    start..list.len()
+/// In the order of [`Evidence::agents`].
+pub(super) fn read(evidence: &Evidence, earlier: &Reusable<Survey>) -> Vec<Arc<Reporter>> {
+    let reporters = evidence.agents.iter().enumerate().map(|(at, (node, agent))| {
+        // A survey that was taken over has older reports than its plan's evidence.
+        let known = earlier.of_agent(at).map(|(old, was)| &old.agents[was]);
+        let known = known.filter(|known| Arc::ptr_eq(&known.agent, agent));
+        known.cloned().unwrap_or_else(|| Reporter::new(node, agent).into())
+    });
+    reporters.collect()
 }
 
 impl Survey {
-    pub(super) fn read_reports(&mut self, evidence: &Evidence, earlier: Reusable<Survey>) {
-        for (at, (node, agent)) in evidence.agents.iter().enumerate() {
-            let reporter = match earlier.of_agent(at) {
-                Some((old, was)) => {
-                    let agent = agent.clone();
-                    let ports = append(&mut self.data_ports, old.ports_of(was).iter().cloned());
-                    let heard = append(&mut self.heard, old.heard_by(was).iter().copied());
-                    let (node, faults) = (node.clone(), old.agents[was].faults.clone());
-                    Reporter { node, faults, ports, heard, agent, ..old.agents[was] }
-                }
-                None => self.read_report(node, agent),
-            };
-            self.agents.push(reporter);
-        }
-    }
-
-    fn read_report(&mut self, node: &NodeName, agent: &Arc<Agent>) -> Reporter {
-        let Agent { ref report, silent_since, ports_changed_at } = **agent;
-        let (no_pci, no_rdma) = (Pci::default(), Rdma::default());
-        let pci = report.pci.as_deref().unwrap_or(&no_pci);
-        let rdma = report.rdma.as_deref().unwrap_or(&no_rdma);
-        let rails = pci.rails(rdma);
-        let tells = !pci.gpus.is_empty() && !rails.adapters.is_empty();
-        let listed = (0..).zip(&rdma.ports);
-        let data = listed.filter(|(_, port)| port.role == PortRole::Data);
-        let ports = data.clone().map(|(position, port)| DataPort {
-            position,
-            guid: guid_of(node, port),
-            device: port.name(),
-            pci_address: port.pci_address.as_ref().map(|address| device_name(address, port.port)),
-            down: port.state == PortState::Down,
-            rate: port.rate,
-            rail: tells.then(|| rails.holds(port)),
-        });
-        let ports = append(&mut self.data_ports, ports);
-
-        let section = report.neighbours.iter().filter(|_| silent_since.is_none());
-        let heard =
-            (0..).zip(section.flat_map(|section| &section.ports)).filter_map(|(at, far)| {
-                let (index, (_, port)) = (0..)
-                    .zip(data.clone())
-                    .find(|(_, (_, port))| port.port == far.port && port.device == far.device)?;
-                let attachment =
-                    far.attachment.as_ref().ok().filter(|_| port.state != PortState::Down)?;
-                let (switch, switch_port) = (attachment.switch, Port::of_name(&attachment.port));
-                let voice = switch.is_derived().then(|| Voice {
-                    short_name: switch,
-                    full_name: Guid::of_name(&attachment.description),
-                    chassis: chassis_id(report, far)
-                        .map(|id| Guid::of_name(&format!("chassis {id}"))),
-                });
-                let reported = (switch, switch_port);
-                Some(Heard { port: index, neighbour: at, reported, voice, switch, switch_port })
-            });
-        let mut guids = self.data_ports[ports.clone()].iter().filter_map(|port| port.guid);
-        let own = data.clone().filter_map(|(_, port)| port.port_guid.or(port.node_guid));
-        let own = own.filter(|guid| guid.0 != 0);
-        let read_its_ports =
-            silent_since.is_none() && report.rdma.is_some() && rdma.errors.is_empty();
-        Reporter {
-            node: node.clone(),
-            silent_since,
-            ports_changed_at,
-            read_its_ports,
-            lists_its_ports: read_its_ports && guids.any(|guid| !guid.is_derived()),
-            rails: report.pci.as_ref().map(|pci| RailFacts::new(pci, &rails, rdma)),
-            adapters: own.clone().min().zip(own.max()),
-            faults: if report.rdma.is_some() { rails.faults(pci, rdma) } else { Vec::new() },
-            in_cloud: report.cloud.as_deref().is_some_and(|cloud| *cloud != Cloud::default()),
-            ports,
-            heard: append(&mut self.heard, heard),
-            agent: agent.clone(),
-        }
-    }
-
     pub fn ports_of(&self, agent: usize) -> &[DataPort] {
-        &self.data_ports[self.agents[agent].ports.clone()]
-    }
-
-    pub(super) fn heard_by(&self, agent: usize) -> &[Heard] {
-        &self.heard[self.agents[agent].heard.clone()]
+        &self.agents[agent].ports
     }
 
     /// The agent that reports this link's port.
     pub fn reporter(&self, link: &Link) -> Option<&Reporter> {
-        link.claim.map(|claim| &self.agents[claim.agent as usize])
+        link.claim.map(|claim| &*self.agents[claim.agent as usize])
     }
 
     pub fn data_port(&self, link: &Link) -> Option<&DataPort> {

@@ -1,18 +1,18 @@
 //! The list of hosts, and which of them each name and each cable means.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use topofleet_common::{Guid, NodeName, SmolStr, report::device_name};
+use topofleet_common::{NodeName, SmolStr, natural_order, report::device_name};
 
 use super::{Host, Link, Survey, description};
 use crate::{
-    collections::{Lists, grouped},
+    collections::grouped,
     model::{Evidence, Ledger, NodeRecord},
 };
 
 /// A name that fits several nodes, or several agents that fit one node. None of them is guessed.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Ambiguity {
     pub name: NodeName,
     pub candidates: Vec<NodeName>,
@@ -22,9 +22,23 @@ pub struct Ambiguity {
 pub(super) struct Roster {
     /// Each spelling of each host, under [`NodeName::key`].
     spellings: HashMap<SmolStr, Vec<(NodeName, usize)>>,
+    /// Each host's position when the names are in natural order.
+    ranks: OnceLock<Vec<u32>>,
+}
+
+/// The host that each of the evidence's names was found to mean.
+#[derive(Debug, Default)]
+pub(super) struct Seats {
+    /// The names in the descriptions of adapters that no agent reports.
+    described: Vec<NodeName>,
+    of_described: Vec<Option<usize>>,
+    of_agent: Vec<Option<usize>>,
     /// Hosts that a fabric has and the list of nodes does not.
-    pub outsiders: Vec<NodeName>,
-    pub name_map: Arc<BTreeMap<Guid, SmolStr>>,
+    outsiders: Vec<NodeName>,
+    /// By host, before any was found to be gone.
+    scheduled: Vec<bool>,
+    /// By host, whether the ledger has a record under its very name.
+    remembered: Vec<bool>,
 }
 
 impl Roster {
@@ -70,11 +84,29 @@ impl Survey {
     /// Whether any machine has this name, scheduled or not.
     pub fn knows(&self, name: &NodeName) -> bool {
         let is_outsider = || {
-            let (outsiders, key) = (&self.roster.outsiders, name.key());
+            let (outsiders, key) = (&self.seats.outsiders, name.key());
             let from = &outsiders[outsiders.partition_point(|it| it.key() < key)..];
             from.iter().take_while(|it| it.key() == key).any(|it| it.fits(name))
         };
         self.host(name).is_some() || is_outsider()
+    }
+
+    /// Whether some spelling of a host's name is this one, whatever its case and domain.
+    pub fn may_name_a_host(&self, short_name: &str) -> bool {
+        self.roster.spellings.contains_key(short_name.to_ascii_lowercase().as_str())
+    }
+
+    /// Sorts hosts by name, in natural order.
+    pub fn sort_naturally(&self, hosts: &mut [usize]) {
+        let ranks = self.roster.ranks.get_or_init(|| {
+            let name = |host: usize| self.hosts[host].name.as_str();
+            let mut order: Vec<_> = (0..self.hosts.len()).collect();
+            order.sort_by(|&a, &b| natural_order(name(a), name(b)));
+            let mut ranks = vec![0; order.len()];
+            (0..).zip(order).for_each(|(rank, host)| ranks[host] = rank);
+            ranks
+        });
+        hosts.sort_unstable_by_key(|&host| ranks[host]);
     }
 
     /// Fills in the hosts and the owner of each link, and returns each host's record.
@@ -83,61 +115,98 @@ impl Survey {
         evidence: &Evidence,
         ledger: &Ledger,
     ) -> Vec<NodeRecord> {
-        self.roster.name_map = evidence.name_map.clone();
-        let (names, name_of_link) = self.described_names();
-        self.list_hosts(evidence, ledger, &names);
+        let (described, name_of_link) = self.described_names();
+        self.list_hosts(evidence, ledger, &described);
 
         let mut records = vec![NodeRecord::default(); self.hosts.len()];
+        let mut remembered = vec![false; self.hosts.len()];
         for (name, record) in &ledger.nodes {
             // A host's own name can also be another's alias.
             let exact = || self.hosts.binary_search_by(|host| host.name.cmp(name)).ok();
-            if let Some(host) = self.host(name).or_else(exact)
-                && (self.hosts[host].name == *name
-                    || !ledger.nodes.contains_key(&self.hosts[host].name))
-            {
+            let host = self.host(name).or_else(exact);
+            let own = host.filter(|&host| self.hosts[host].name == *name);
+            let is_free = |host: &usize| !ledger.nodes.contains_key(&self.hosts[*host].name);
+            if let Some(host) = own.or_else(|| host.filter(is_free)) {
                 records[host] = record.clone();
             }
+            match own {
+                Some(host) => remembered[host] = true,
+                None => self.is_entangled = true,
+            }
         }
-        let host_of_agent = self.seat_agents();
-        let host_of_name = self.resolve_described(&names);
-        let outsiders = names.iter().zip(&host_of_name).filter(|(_, host)| host.is_none());
-        self.roster.outsiders = outsiders.map(|(name, _)| name.clone()).collect();
-        self.roster.outsiders.sort_by_cached_key(NodeName::key);
-        let lists_its_ports: Vec<_> = (0..self.hosts.len())
-            .map(|h| self.agent(h).is_some_and(|a| a.lists_its_ports))
-            .collect();
+        let of_agent = self.seat_agents();
+        let of_described = self.resolve_described(&described);
+        let outsiders = described.iter().zip(&of_described).filter(|(_, host)| host.is_none());
+        let mut outsiders: Vec<_> = outsiders.map(|(name, _)| name.clone()).collect();
+        outsiders.sort_by_cached_key(NodeName::key);
+        let scheduled = self.hosts.iter().map(|host| host.scheduled).collect();
+        self.seats =
+            Arc::new(Seats { described, of_described, of_agent, outsiders, scheduled, remembered });
+        self.find_owners(name_of_link, &records);
+        records
+    }
 
-        for (link, name) in self.links.iter_mut().zip(name_of_link) {
+    /// As [`Self::identify_hosts`], for the scheduled nodes and the agents that `old` had. `None`
+    /// if the ledger or the descriptions name others than they did then.
+    pub(super) fn identify_hosts_as(
+        &mut self,
+        old: &Self,
+        ledger: &Ledger,
+    ) -> Option<Vec<NodeRecord>> {
+        let (described, name_of_link) = self.described_names();
+        let (mut entries, blank) = (ledger.nodes.iter(), NodeRecord::default());
+        let mut records = Vec::with_capacity(old.hosts.len());
+        for (host, &remembered) in old.hosts.iter().zip(&old.seats.remembered) {
+            records.push(match remembered {
+                true => entries.next().filter(|(name, _)| **name == host.name)?.1.clone(),
+                false => blank.clone(),
+            });
+        }
+        if entries.next().is_some() || described != old.seats.described {
+            return None;
+        }
+        (self.roster, self.seats) = (old.roster.clone(), old.seats.clone());
+        self.ambiguities.clone_from(&old.ambiguities);
+        let hosts = old.hosts.iter().zip(&old.seats.scheduled);
+        self.hosts = hosts.map(|(host, &scheduled)| Host { scheduled, ..host.clone() }).collect();
+        self.find_owners(name_of_link, &records);
+        Some(records)
+    }
+
+    fn find_owners(&mut self, name_of_link: Vec<Option<usize>>, records: &[NodeRecord]) {
+        let mut links = std::mem::take(&mut self.links);
+        let Seats { of_agent, of_described, .. } = &*self.seats;
+        for (link, name) in links.iter_mut().zip(name_of_link) {
+            link.rail = self.data_port(link).and_then(|port| port.rail);
             link.unnamed = link.claim.is_none() && name.is_none();
             link.host = match link.claim {
-                Some(claim) => host_of_agent[claim.agent as usize],
-                None => name.and_then(|name| host_of_name[name]),
+                Some(claim) => of_agent[claim.agent as usize],
+                None => name.and_then(|name| of_described[name]),
             };
             // The description is stale: that host's agent does not have this adapter.
             if link.claim.is_none()
                 && !link.guid.is_derived()
-                && link.host.is_some_and(|host| lists_its_ports[host])
+                && link.host.is_some_and(|host| self.lists_its_ports(host))
             {
                 (link.host, link.unnamed) = (None, true);
             }
         }
         for link in &mut self.cut_links {
-            link.host = link.claim.and_then(|claim| host_of_agent[claim.agent as usize]);
+            link.host = link.claim.and_then(|claim| of_agent[claim.agent as usize]);
         }
         self.cut_links.sort_by_key(|link| (link.host, link.guid));
-        self.recall_owners(&records, &lists_its_ports);
+        self.links = links;
+        self.recall_owners(records);
+    }
 
-        let owned = self.links.iter().enumerate().filter_map(|(at, link)| Some((link.host?, at)));
-        self.host_links = Lists::new(self.hosts.len(), owned);
-        let links = &self.links;
-        self.host_links.sort_each_by_key(|at| (links[at].guid, links[at].switch, links[at].port));
-        records
+    fn lists_its_ports(&self, host: usize) -> bool {
+        self.agent(host).is_some_and(|agent| agent.lists_its_ports)
     }
 
     /// Reads the descriptions of adapters that no agent reports. Gives their host names, and each link's.
     fn described_names(&mut self) -> (Vec<NodeName>, Vec<Option<usize>>) {
         let mut links = std::mem::take(&mut self.links);
-        let (mut names, mut devices) = (Vec::new(), Vec::new());
+        let (mut names, mut devices) = (Vec::new(), vec![SmolStr::default()]);
         let mut known = HashMap::<&str, Option<usize>>::default();
         let mut known_devices = HashMap::default();
         let name_of = |link: &mut Link| {
@@ -147,7 +216,7 @@ impl Survey {
                 names.push(word.parse().ok().filter(|_| !description::is_placeholder(word))?);
                 Some(names.len() - 1)
             });
-            link.described_device = name.map(|_| {
+            link.described_device = name.map_or(0, |_| {
                 *known_devices.entry((device, endpoint.port)).or_insert_with(|| {
                     devices.push(device_name(device, endpoint.port));
                     devices.len() as u32 - 1
@@ -211,7 +280,7 @@ impl Survey {
         let mut position = vec![0; sorted.len()];
         sorted.iter().enumerate().for_each(|(now, (before, _))| position[*before] = now);
         roster.spellings.values_mut().flatten().for_each(|entry| entry.1 = position[entry.1]);
-        self.roster.spellings = roster.spellings;
+        self.roster = roster.into();
         self.hosts = sorted.into_iter().map(|entry| entry.1).collect();
     }
 
@@ -265,6 +334,7 @@ impl Survey {
                 rivals.extend([(host, earlier), (host, agent)]);
             }
         }
+        self.is_entangled |= !rivals.is_empty();
         for (host, mut agents) in grouped(rivals) {
             agents.dedup();
             // A host whose agent now spells its name differently leaves a silent one behind.
@@ -289,14 +359,19 @@ impl Survey {
     }
 
     /// An adapter shows its factory description while its host boots; its GUID is remembered.
-    fn recall_owners(&mut self, records: &[NodeRecord], lists_its_ports: &[bool]) {
+    fn recall_owners(&mut self, records: &[NodeRecord]) {
         let ownerless = self.links.iter().enumerate();
         let ownerless: HashMap<_, _> = ownerless
             .filter(|(_, link)| link.host.is_none() && link.claim.is_none())
             .map(|(at, link)| (link.guid, at))
             .collect();
-        for (host, record) in records.iter().enumerate().filter(|(host, _)| !lists_its_ports[*host])
-        {
+        if ownerless.is_empty() {
+            return;
+        }
+        for (host, record) in records.iter().enumerate() {
+            if self.lists_its_ports(host) {
+                continue;
+            }
             for &at in record.cables.iter().filter_map(|cable| ownerless.get(&cable.guid)) {
                 self.links[at].host.get_or_insert(host);
                 self.links[at].unnamed = false;

@@ -30,6 +30,10 @@ pub fn locate(
     layout: &Layout,
     records: &mut [NodeRecord],
 ) -> BTreeMap<usize, Key> {
+    let is_cloud = |group: &GroupRecord| !group.key.is_empty();
+    if survey.instances.all().next().is_none() && !layout.groups.values().any(is_cloud) {
+        return BTreeMap::new();
+    }
     let mut said: HashMap<_, _> = (survey.instances.all())
         .filter(|(_, seen)| !seen.instance.path.is_empty())
         .map(|(host, seen)| (host, key_of(&seen.instance)))
@@ -57,10 +61,10 @@ pub fn locate(
         let moved = said.as_ref().zip(remembered).is_some_and(|(new, old)| !agree(new, old));
         if replaced || (moved && said.as_ref().map(|key| &key[0]) == remembered.map(|key| &key[0]))
         {
-            (*record, remembered) =
-                (NodeRecord { cables: record.cables.clone(), ..NodeRecord::default() }, None);
+            let cables = std::mem::take(record).cables.clone();
+            (record.cables, remembered) = (cables, None);
         }
-        if id.is_some() {
+        if id.is_some() && id != record.instance.as_ref() {
             record.instance = id.cloned();
         }
         let key = match (said, remembered) {

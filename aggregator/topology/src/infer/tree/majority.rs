@@ -24,6 +24,8 @@ pub struct Item {
     pub parent: Option<GroupId>,
     /// Its name differs from that of the item before only in the last number.
     pub continues_series: bool,
+    /// Its group is not in question, so its edges are left out.
+    pub settled: bool,
 }
 
 #[derive(Debug, Default)]
@@ -99,14 +101,17 @@ impl Step<'_> {
             [(class, _)] => Some(class),
             _ => None,
         };
-        let sure: Vec<_> = self.items.iter().map(only).collect();
-        let sure = |at: usize| sure.get(at).copied().flatten();
-        for at in 0..self.items.len() {
-            sure(at).into_iter().for_each(|class| clusters[class].items.push(at));
+        let sure = self.items.iter().map(|item| Some(item).filter(|it| !it.settled).and_then(only));
+        let sure: Vec<_> = sure.collect();
+        for (at, class) in sure.iter().enumerate() {
+            class.iter().for_each(|&class| clusters[class].items.push(at));
         }
+        // A settled item is sure of a class that takes no part.
+        let sure = |at: usize| sure.get(at)?.or(self.items[at].settled.then_some(usize::MAX));
+        let is_torn = |(at, item): &(usize, &Item)| !item.edges.is_empty() && sure(*at).is_none();
         // A node with half of its cables crossed reads the same either way round. With no memory, the
         // items next in name order are the best guess, and then the class that is short of one.
-        for (at, item) in self.items.iter().enumerate().filter(|(at, _)| sure(*at).is_none()) {
+        for (at, item) in self.items.iter().enumerate().filter(is_torn) {
             let parent = item.parent;
             let before = (0..at).rev().take_while(|&it| self.items[it + 1].continues_series);
             let after =

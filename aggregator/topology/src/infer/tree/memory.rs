@@ -79,6 +79,7 @@ impl Tree<'_> {
             if replaced || clock.retention_over(*record.idle_since.get_or_insert(clock.now)) {
                 records.remove(&guid);
             } else {
+                self.idle_since = self.idle_since.into_iter().chain(record.idle_since).min();
                 records.insert(guid, record);
             }
         }
@@ -115,8 +116,9 @@ pub fn uplink_counts(layout: &Layout, survey: &Survey, homes: &[Option<GroupId>]
     let path_of: Vec<_> = homes.iter().map(|home| paths.get(home.as_ref()?)).collect();
     let count = |(switch, home): (usize, &Option<GroupId>)| {
         let Some(home) = home else { return 0 };
-        let paths = survey.neighbours[switch].iter().filter_map(|&far| path_of[far]);
-        paths.filter(|path| !path.contains(home)).count()
+        let runs = survey.neighbours[switch].chunk_by(|&a, &b| homes[a] == homes[b]);
+        let leads_out = |run: &&[usize]| path_of[run[0]].is_some_and(|path| !path.contains(home));
+        runs.filter(leads_out).map(<[_]>::len).sum()
     };
     homes.iter().enumerate().map(count).collect()
 }

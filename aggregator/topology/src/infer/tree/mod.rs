@@ -9,15 +9,22 @@ mod matching;
 mod memory;
 mod names;
 mod roots;
+mod shortcuts;
 mod spines;
 mod tiers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use foldhash::HashSet;
 pub use memory::uplink_counts;
+pub use shortcuts::UpperTiers;
+use topofleet_common::Timestamp;
 
 use crate::{
-    infer::{clock::Clock, survey::Survey},
+    infer::{clock::Clock, reuse::Shortcuts, survey::Survey},
     model::{
         Layout, NodeRecord,
         ledger::{GroupId, GroupKind, GroupRecord},
@@ -44,10 +51,15 @@ pub struct Tree<'a> {
     homes: Vec<Option<GroupId>>,
     /// Whether every cable of every item led to its own group.
     unanimous: bool,
+    /// The earliest time since which a group has been found to work without a switch.
+    idle_since: Option<Timestamp>,
+    takes_shortcuts: bool,
+    pub upper: Option<Arc<UpperTiers>>,
+    pub shortcuts: Shortcuts,
 }
 
 impl<'a> Tree<'a> {
-    pub fn grow(
+    pub fn new(
         survey: &'a Survey,
         layout: &Layout,
         records: &[NodeRecord],
@@ -59,10 +71,11 @@ impl<'a> Tree<'a> {
         let is_leaf = |id: &GroupId| {
             layout.groups.get(id).is_some_and(|it| it.tier == 0 && it.kind != GroupKind::Cloud)
         };
+        let leaves: HashSet<_> = layout.groups.keys().copied().filter(is_leaf).collect();
         let mut places: Vec<_> =
-            records.iter().map(|record| record.group.filter(is_leaf)).collect();
+            records.iter().map(|record| record.group.filter(|id| leaves.contains(id))).collect();
         clouds.keys().for_each(|&host| places[host] = None);
-        let mut tree = Self {
+        Self {
             survey,
             clouds,
             clock,
@@ -71,34 +84,49 @@ impl<'a> Tree<'a> {
             places,
             homes: vec![],
             unanimous: true,
-        };
-        tree.revise_switches();
+            idle_since: None,
+            takes_shortcuts: false,
+            upper: None,
+            shortcuts: Shortcuts::default(),
+        }
+    }
+
+    /// `layout` and `records` are those that it was made with.
+    pub fn grow(mut self, layout: &Layout, records: &[NodeRecord]) -> Self {
+        self.revise_switches();
         // Memory breaks ties, so on odd cabling a result can change once it is remembered. That
         // must happen now, and not when some unrelated fault next causes a plan.
         for _ in 0..MOST_ROUNDS {
-            let before = (tree.layout.groups.clone(), tree.places.clone());
-            tree.round(records);
-            if tree.unanimous || (&tree.layout.groups, &tree.places) == (&before.0, &before.1) {
+            let before = (self.layout.groups.clone(), self.places.clone());
+            self.round(records);
+            if self.unanimous || (&self.layout.groups, &self.places) == (&before.0, &before.1) {
                 break;
             }
         }
-        tree.add_clouds(layout);
-        tree.name_groups();
-        tree
+        self.add_clouds(layout);
+        self.name_groups();
+        self
     }
 
     fn round(&mut self, records: &[NodeRecord]) {
         self.prune();
         self.place_nodes(records);
+        self.prune();
+        self.place_or_keep_upper_tiers();
+        self.close_roots();
+        self.prune();
+        self.remember_switches();
+    }
+
+    fn place_upper_tiers(&mut self) {
         for tier in 0..MOST_TIERS {
-            self.prune();
+            if tier > 0 {
+                self.prune();
+            }
             if !self.place_groups(tier) {
                 break;
             }
         }
-        self.close_roots();
-        self.prune();
-        self.remember_switches();
     }
 
     /// The hosts whose place in `before` is no longer theirs. Learning a place is no move, and
@@ -111,10 +139,10 @@ impl<'a> Tree<'a> {
         };
         let carried: BTreeSet<_> =
             self.layout.groups.keys().filter(|&&id| self.layout.path(id).any(rehung)).collect();
-        let moved = |&host: &usize| match (records[host].group, self.places[host]) {
-            _ if self.clouds.contains_key(&host) || before.is_rented(&records[host]) => false,
-            (Some(old), Some(new)) => old != new || carried.contains(&new),
-            _ => false,
+        let moved = |&host: &usize| {
+            let both = records[host].group.zip(self.places[host]);
+            both.is_some_and(|(old, new)| old != new || carried.contains(&new))
+                && !(self.clouds.contains_key(&host) || before.is_rented(&records[host]))
         };
         (0..records.len()).filter(|&host| self.survey.hosts[host].scheduled).filter(moved).collect()
     }
@@ -144,9 +172,12 @@ impl<'a> Tree<'a> {
 
     /// Drops the groups with no node beneath them, which frees their switches.
     fn prune(&mut self) {
-        let leaves: foldhash::HashSet<_> = self.places.iter().flatten().copied().collect();
-        let used: BTreeSet<_> =
-            leaves.into_iter().flat_map(|leaf| self.layout.path(leaf)).collect();
+        let leaves = self.places.chunk_by(PartialEq::eq).filter_map(|run| run[0]);
+        let mut used = HashSet::default();
+        for leaf in leaves {
+            // What is above a group that is in use has been added with it.
+            self.layout.path(leaf).all(|id| used.insert(id));
+        }
         self.layout.groups.retain(|id, _| used.contains(id));
         self.homes = homes(&self.layout, self.survey, |group| group.kind == GroupKind::Cabled);
     }

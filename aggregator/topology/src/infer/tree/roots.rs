@@ -61,6 +61,10 @@ impl Tree<'_> {
     /// another leaf, hosts on a spine, or a leaf whose uplinks go to several pods.
     fn hang_loose_groups(&mut self) -> bool {
         let mut hung = false;
+        // The top of the only tree has nothing to hang from, and the most cables to read.
+        if self.layout.groups.values().filter(|group| group.parent.is_none()).count() < 2 {
+            return hung;
+        }
         for id in self.roots() {
             let own = || self.present(id).filter_map(|switch| self.homes[switch]);
             let far = || self.present(id).flat_map(|switch| &self.survey.neighbours[switch]);

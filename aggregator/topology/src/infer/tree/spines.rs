@@ -6,7 +6,7 @@ use crate::{collections::tally, infer::survey::Survey};
 /// For each cluster of host-bearing switches, whether it is really of a higher tier: it has far
 /// fewer hosts for each such neighbour than those neighbours have, and they are not cabled to each
 /// other as in a torus.
-pub fn looks_like_spines(clusters: &[Cluster], survey: &Survey) -> Vec<bool> {
+pub fn looks_like_spines(clusters: &[&Cluster], survey: &Survey) -> Vec<bool> {
     let mut cluster_of = vec![None; survey.switches.len()];
     for (at, cluster) in clusters.iter().enumerate() {
         cluster.switches.iter().for_each(|&switch| cluster_of[switch] = Some(at));

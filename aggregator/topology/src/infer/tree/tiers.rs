@@ -1,6 +1,6 @@
 //! Puts the items of one tier into the groups of the next.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::LazyCell};
 
 use topofleet_common::parallel;
 
@@ -40,6 +40,8 @@ fn take_thin_edges(items: &mut [Item], switches: usize) -> Vec<usize> {
 
 impl Tree<'_> {
     pub(super) fn place_nodes(&mut self, records: &[NodeRecord]) {
+        let leaf_homes = homes(&self.layout, self.survey, |group| group.tier == 0);
+        let sound = self.sound_leaves(&leaf_homes);
         let mut items = vec![Item::default(); records.len()];
         let series = |host: usize| {
             self.survey.hosts[host].name.as_str().trim_end_matches(|it: char| it.is_ascii_digit())
@@ -48,16 +50,18 @@ impl Tree<'_> {
             if self.clouds.contains_key(&host) {
                 return;
             }
-            let edges = tally(self.survey.compute_links(host).map(|link| link.switch));
+            let settled = sound.hold(host);
+            let links = (!settled).then(|| self.survey.compute_links(host));
+            let edges = tally(links.into_iter().flatten().map(|link| link.switch));
             *item = Item {
                 cables: edges.iter().map(|edge| edge.1).sum(),
                 edges,
                 built_with: records[host].cables.len(),
                 parent: self.places[host],
                 continues_series: host > 0 && series(host - 1) == series(host),
+                settled,
             };
         });
-        let leaf_homes = homes(&self.layout, self.survey, |group| group.tier == 0);
         let any_home: Vec<_> = leaf_homes.iter().zip(&self.homes).map(|(a, b)| a.or(*b)).collect();
         let mut bundles = Cow::Borrowed(&items[..]);
         if items.iter().any(|it| it.edges.len() > 1 && it.edges.iter().any(|edge| edge.1 >= THIN)) {
@@ -66,13 +70,17 @@ impl Tree<'_> {
         let step = Step { items: &bundles, homes: &any_home, neighbours: &self.survey.neighbours };
         let clusters = step.run();
 
-        let looks = looks_like_spines(&clusters, self.survey);
-        let kind = |(cluster, looks): (&Cluster, bool)| {
+        // Only new switches are judged by their looks.
+        let looks = LazyCell::new(|| {
+            let all: Vec<_> = clusters.iter().chain(&sound.clusters).collect();
+            looks_like_spines(&all, self.survey)
+        });
+        let kind = |(at, cluster): (usize, &Cluster)| {
             let known = cluster.switches.iter().any(|&switch| self.homes[switch].is_some());
             let spine = cluster.switches.iter().any(|&switch| self.is_remembered_spine(switch));
-            if spine || (looks && !known) { GroupKind::OnSpines } else { GroupKind::Cabled }
+            if spine || (!known && looks[at]) { GroupKind::OnSpines } else { GroupKind::Cabled }
         };
-        let kinds: Vec<_> = clusters.iter().zip(looks).map(kind).collect();
+        let kinds: Vec<_> = clusters.iter().enumerate().map(kind).collect();
         self.places = self.settle(0, &items, &clusters, &kinds, leaf_homes);
     }
 
@@ -147,7 +155,7 @@ impl Tree<'_> {
                 edges,
                 built_with: group.switches.iter().map(|switch| switch.uplinks).sum(),
                 parent: group.parent.filter(|_| !group.parent_assumed),
-                continues_series: false,
+                ..Item::default()
             }
         };
         ids.iter().enumerate().map(item).collect()
@@ -193,6 +201,9 @@ impl Tree<'_> {
         }
         let mut won = foldhash::HashSet::default();
         for ((item, parent), assigned) in items.iter().zip(&mut parents).zip(assigned) {
+            if item.settled {
+                continue;
+            }
             let votes = item.edges.iter().filter_map(|&(at, cables)| Some((homes[at]?, cables)));
             let rank = |&(id, cables): &(GroupId, usize)| (cables, Some(id) == assigned);
             let Some((best, cables)) = sum_by_key(votes).into_iter().max_by_key(rank) else {

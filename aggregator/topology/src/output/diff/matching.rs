@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use topofleet_common::{NodeName, natural_order};
+use topofleet_common::{NodeName, natural_order, parallel};
 
 use super::{
     Diff, Grouping, Level, Move,
@@ -18,8 +18,11 @@ pub(super) fn compare(old: &Grouping, new: &Grouping) -> Diff {
     let mut diff = Diff::default();
     let common = pair_nodes(old, new, &mut diff);
 
-    let tree = Matching::new([&old.tree, &new.tree], &common, |home| home.leaf);
-    let blocks = Matching::new([&old.blocks, &new.blocks], &common, |home| home.block);
+    let (tree, blocks) = parallel::both(
+        common.len(),
+        || Matching::new([&old.tree, &new.tree], &common, |home| home.leaf),
+        || Matching::new([&old.blocks, &new.blocks], &common, |home| home.block),
+    );
     diff.moves.extend(tree.node_moves(Level::Leaf));
     diff.moves.extend(tree.parent_moves());
     diff.moves.extend(blocks.node_moves(Level::Block));

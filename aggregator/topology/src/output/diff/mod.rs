@@ -9,7 +9,7 @@ use std::fmt;
 
 pub use grouping::Grouping;
 use serde::{Deserialize, Serialize};
-use topofleet_common::{NodeName, SmolStr};
+use topofleet_common::{NodeName, SmolStr, parallel};
 
 use crate::{
     hostlist,
@@ -67,7 +67,9 @@ impl Level {
 
 impl Diff {
     pub fn between(old: &Topology, new: &Topology) -> Self {
-        Self::of(&Grouping::of(old), &Grouping::of(new))
+        let (old, new) =
+            parallel::both(new.nodes.len(), || Grouping::of(old), || Grouping::of(new));
+        Self::of(&old, &new)
     }
 
     /// Trees are compared only if both sides have one, and so are blocks.

@@ -33,8 +33,9 @@ pub(super) fn refused_between(
 ) -> Jobs {
     let part = below.max(1);
     let span = width.unwrap_or(free.len()).max(1);
-    let mut groups: Vec<_> =
-        free.chunks(span).map(|blocks| Group::new(blocks, part, width.is_some())).collect();
+    let mut scratch = Vec::new();
+    let group = |blocks| Group::new(blocks, part, width.is_some(), &mut scratch);
+    let mut groups: Vec<_> = free.chunks(span).map(group).collect();
     // Slurm takes the smallest group that seems large enough, and of equals the last.
     groups.reverse();
     groups.sort_by_key(|group| group.nodes);
@@ -47,8 +48,9 @@ pub(super) fn refused_between(
                 group.offers.get(parts - 1).or(group.offers.last()).map_or(0, |&n| last.min(n));
             // A job that may use the whole group is not placed part by part.
             let gives = if parts * part == span { seems } else { group.stalls_after };
-            jobs.push(placed.max(gives) + 1..=seems);
-            jobs.pop_if(|range| range.is_empty());
+            if placed.max(gives) < seems {
+                jobs.push(placed.max(gives) + 1..=seems);
+            }
             placed = placed.max(seems);
         }
         jobs.push(placed + 1..=last);
@@ -67,17 +69,29 @@ struct Group {
     stalls_after: usize,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Part {
+    nodes: usize,
+    /// One of its blocks has no node.
+    has_gap: bool,
+    is_short: bool,
+}
+
 impl Group {
-    fn new(blocks: &[usize], part: usize, is_listed: bool) -> Self {
-        let mut parts: Vec<_> =
-            blocks.chunks(part).map(|part| (part.iter().sum::<usize>(), part)).collect();
-        parts.sort_by_key(|(nodes, blocks)| (*nodes, blocks.contains(&0)));
-        let (mut nodes, mut offers, mut stall) = (0, Vec::new(), None);
-        for (size, blocks) in parts.into_iter().rev() {
+    /// `parts` only saves an allocation.
+    fn new(blocks: &[usize], part: usize, is_listed: bool, parts: &mut Vec<Part>) -> Self {
+        parts.extend(blocks.chunks(part).map(|blocks| Part {
+            nodes: blocks.iter().sum(),
+            has_gap: blocks.contains(&0),
+            is_short: blocks.len() < part,
+        }));
+        parts.sort_unstable();
+        let (mut nodes, mut offers, mut stall) = (0, Vec::with_capacity(parts.len()), None);
+        for Part { nodes: size, has_gap, is_short } in parts.drain(..).rev() {
             nodes += size;
-            stall = stall.or(blocks.contains(&0).then_some(nodes));
+            stall = stall.or(has_gap.then_some(nodes));
             // Above the last size, Slurm overlooks a last part that is short of blocks.
-            if is_listed || blocks.len() == part {
+            if is_listed || !is_short {
                 offers.push(offers.last().unwrap_or(&0) + size);
             }
         }

@@ -19,6 +19,17 @@ pub fn lint(
     version: Version,
     cluster: &Cluster,
 ) -> Result<File, Error> {
+    lint_with_nodes(text, format, version, cluster, &Vec::from_iter(cluster.nodes.keys()))
+}
+
+/// As [`lint`], for a Slurm that has the `known` nodes in place of the cluster's.
+pub(super) fn lint_with_nodes(
+    text: &str,
+    format: Format,
+    version: Version,
+    cluster: &Cluster,
+    known: &[&NodeName],
+) -> Result<File, Error> {
     format.check(version)?;
     let file = parse(text)?;
     match (format, parse::is_yaml(text), &file.topologies[0].body) {
@@ -33,7 +44,7 @@ pub fn lint(
         refuse!("{defaults} topologies are the cluster default, and one must be");
     }
     for entry in &file.topologies {
-        body(&entry.body, version, cluster).map_err(|error| match format {
+        body(&entry.body, version, known).map_err(|error| match format {
             Format::Yaml => error.within(format!("topology {}", entry.name)),
             _ => error,
         })?;
@@ -42,17 +53,17 @@ pub fn lint(
     Ok(file)
 }
 
-fn body(body: &Body, version: Version, cluster: &Cluster) -> Result<(), Error> {
+fn body(body: &Body, version: Version, known: &[&NodeName]) -> Result<(), Error> {
     match body {
         Body::Tree(switches) => tree(switches, version)?,
         Body::Block { blocks: list, sizes } => blocks(list, sizes, version)?,
         Body::Flat | Body::Other => {}
     }
-    let mut unknown: HashSet<&NodeName> = HashSet::with_capacity(cluster.nodes.len());
+    let mut unknown: HashSet<&NodeName> = HashSet::with_capacity(known.len());
     if let Some(node) = body.nodes().find(|node| !unknown.insert(node)) {
         refuse!("the node {node} is listed twice");
     }
-    for node in cluster.nodes.keys() {
+    for node in known {
         unknown.remove(node);
     }
     if !unknown.is_empty() {

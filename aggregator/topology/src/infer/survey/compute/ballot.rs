@@ -134,7 +134,7 @@ impl Survey {
         let mut shares = Vec::<Share>::new();
         for link in self.links_of(host) {
             let (fabric, leaf) = (self.switches[link.switch].fabric, leaves[link.switch]);
-            let rail = self.data_port(link).and_then(|port| port.rail);
+            let rail = link.rail;
             let at = shares.iter().position(|share| share.fabric == fabric).unwrap_or_else(|| {
                 let build = Build { megabits: 0, cables: 0, ethernet: link.guid.is_derived() };
                 shares.push(Share { fabric, known: known(link), build, width: 0, rail });
@@ -162,7 +162,7 @@ impl Survey {
     ) -> Vec<(usize, Votes)> {
         let shares = self.shares(host, leaves, known);
         let rails = self.agent(host).and_then(|agent| agent.rails).unwrap_or_default();
-        let is_rail = |link: &&Link| self.data_port(link).is_some_and(|it| it.rail == Some(true));
+        let is_rail = |link: &&Link| link.rail == Some(true);
         // With every rail in sight, no fault can be what decides.
         let whole = rails.even && self.links_of(host).filter(is_rail).count() >= rails.ports;
         let disproven = |share: &Share| share.rail == Some(false) && rails.up;

@@ -91,10 +91,7 @@ impl Survey {
             let no_choice = self.switches.iter().all(|switch| switch.fabric == 0)
                 && fabrics.first() != Some(&false)
                 && layout.passed_over.is_empty()
-                && self
-                    .links
-                    .iter()
-                    .all(|it| self.data_port(it).and_then(|p| p.rail) != Some(false));
+                && self.links.iter().all(|link| link.rail != Some(false));
             let (chosen, choice) = match no_choice {
                 true => (self.links.iter().map(scheduled).collect(), Choice::default()),
                 false => self.vote(&known, layout, records, &mut fabrics),
@@ -237,7 +234,7 @@ impl Survey {
             return BTreeSet::new();
         }
         let mut votes = Vec::new();
-        for (host, NodeRecord { cables, .. }) in records.iter().enumerate() {
+        for (host, cables) in records.iter().map(|record| &record.cables).enumerate() {
             // A site's path names no adapter, so any may be the one that it meant.
             if cables.iter().all(|cable| cable.device.is_empty() && cable.guid.is_derived()) {
                 continue;

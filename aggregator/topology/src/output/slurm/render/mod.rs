@@ -12,7 +12,8 @@ use topofleet_common::NodeName;
 
 pub use self::text::HEADER;
 use super::{
-    Body, Cluster, Entry, Error, File, Format, Named, Node, Options, Plugin, Version, lint, refuse,
+    Body, Cluster, Entry, Error, File, Format, Named, Options, Plugin, Version,
+    lint::lint_with_nodes, refuse,
 };
 use crate::{
     model::{Finding, Kind, Placement, Severity, Topology},
@@ -49,10 +50,11 @@ pub fn render(topology: &Topology, format: Format, options: &Options) -> Result<
         refuse!("a skeleton needs Slurm {} or later, and this is for {version}", Version::SPARSE);
     }
     let mut members = members(topology, options);
-    let mut cluster = options.cluster.cloned().unwrap_or_default();
-    if options.cluster.is_none() {
-        cluster.nodes = members.iter().map(|&(name, _)| (name.clone(), Node::default())).collect();
-    }
+    let no_cluster = Cluster::default();
+    let (cluster, known): (_, Vec<_>) = match options.cluster {
+        Some(cluster) => (cluster, cluster.nodes.keys().collect()),
+        None => (&no_cluster, members.iter().map(|&(name, _)| name).collect()),
+    };
     let mut findings = Vec::from_iter(exclude(&mut members, &options.exclude));
     if members.is_empty() && !options.skeleton {
         refuse!("there are no nodes to write");
@@ -70,13 +72,13 @@ pub fn render(topology: &Topology, format: Format, options: &Options) -> Result<
         counts.push(if options.skeleton { 0 } else { count });
     }
     if format == Format::Yaml {
-        findings.extend(checks::uncovered(&file, &members, &cluster));
+        findings.extend(checks::uncovered(&file, &members, cluster));
     }
-    findings.extend(checks::overridden(&file, &cluster));
-    findings.extend(checks::partitions(topology, &file, format, &members, &cluster));
+    findings.extend(checks::overridden(&file, cluster));
+    findings.extend(checks::partitions(topology, &file, format, &members, cluster));
 
     let text = text::write(&file, format, options.skeleton);
-    let read = lint(&text, format, version, &cluster)
+    let read = lint_with_nodes(&text, format, version, cluster, &known)
         .map_err(|error| error.within(format!("the {} would not be safe", format.file_name())))?;
     if !read.topologies.iter().map(|entry| entry.body.nodes().count()).eq(counts) {
         refuse!("the {} would lose nodes; please report this as a bug", format.file_name());

@@ -89,19 +89,21 @@ fn best(
 
     let mut paths = vec![(0, vec![base])];
     for level in 1..=top {
-        let step = |below: usize| {
-            let costs = trials.iter().map(|(free, whole, weight)| {
-                weight
-                    * cost(
-                        &fit::refused_between(free, base, 1 << below, Some(1 << level)),
-                        base,
-                        *whole,
-                    )
-            });
-            (paths[below].0 + costs.sum::<i64>(), below)
-        };
         let first = if level > domain { domain } else { 0 };
-        let (cost, below) = (first..level).map(step).min().unwrap_or_default();
+        let mut cheapest = (i64::MAX, 0);
+        // A step from far below is the slowest to try, so it comes last, and is given up once it
+        // cannot win.
+        for below in (first..level).rev() {
+            let mut sum = paths[below].0;
+            for (free, whole, weight) in &trials {
+                if sum <= cheapest.0 {
+                    let jobs = fit::refused_between(free, base, 1 << below, Some(1 << level));
+                    sum += weight * cost(&jobs, base, *whole);
+                }
+            }
+            cheapest = cheapest.min((sum, below));
+        }
+        let (cost, below) = cheapest;
         let tie = if local.contains(&level) { -1 } else { 1 };
         paths.push((cost + tie, [&paths[below].1[..], &[base << level]].concat()));
     }
