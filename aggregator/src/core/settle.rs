@@ -84,6 +84,8 @@ pub(super) struct Timers {
     pub starting_ends: Timestamp,
     pub checkpoint: Option<Burst>,
     pub snapshot: Timestamp,
+    /// Whether that has been put off since the last one was taken.
+    pub is_put_off: bool,
     /// The wait after the next failure to store.
     retry: Duration,
 }
@@ -97,6 +99,8 @@ const CHECKPOINT: Timing = Timing {
 };
 /// Connections and engines' results change too often for a snapshot each.
 const SNAPSHOT_DELAY: Duration = Duration::from_millis(100);
+/// About what the engines take to write their files, for each node.
+const HEAD_START: Duration = Duration::from_micros(1);
 const RETRIES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
 impl Timers {
@@ -109,6 +113,7 @@ impl Timers {
             // A crash may have left it behind, and a backup has none.
             checkpoint: Some(Burst::new(now)),
             snapshot: now,
+            is_put_off: false,
             retry: RETRIES[0],
         }
     }
@@ -123,6 +128,14 @@ impl Timers {
 
     pub(super) fn show_soon(&mut self, now: Timestamp) {
         self.snapshot = self.snapshot.min(now + SNAPSHOT_DELAY);
+    }
+
+    /// Findings can wait for the files, which would otherwise share the cores with them. They wait
+    /// only once, so that no stream of revisions holds them back.
+    pub(super) fn let_engines_go_first(&mut self, nodes: usize, now: Timestamp) {
+        if !std::mem::replace(&mut self.is_put_off, true) {
+            self.snapshot = now + HEAD_START.saturating_mul(nodes as u32);
+        }
     }
 
     pub(super) fn stored(&mut self, ok: bool, now: Timestamp) {
@@ -155,6 +168,15 @@ mod tests {
         burst.extend(Timestamp(1500));
         assert_eq!(burst.due(&Timing::default()), Timestamp(4400));
         assert!(!burst.await_probes(Timestamp(4400)));
+    }
+
+    #[test]
+    fn a_snapshot_waits_for_one_revision_and_no_second() {
+        let mut timers = Timers::new(&Timing::default(), Timestamp(0));
+        timers.let_engines_go_first(20_000, Timestamp(5));
+        assert_eq!(timers.snapshot, Timestamp(25));
+        timers.let_engines_go_first(20_000, Timestamp(24));
+        assert_eq!(timers.snapshot, Timestamp(25));
     }
 
     #[test]

@@ -513,6 +513,9 @@ impl State {
             self.timers.record_changed(now);
         }
         self.doubt.take_if(|_| commit.revision.is_some());
+        if let Some((_, revision)) = &commit.revision {
+            self.timers.let_engines_go_first(revision.topology.nodes.len(), now);
+        }
         commit.ledger.into_iter().for_each(|stored| *ledger = stored);
         let mut effects =
             Vec::from_iter(commit.revision.map(|(_, revision)| Effect::Publish(revision)));
@@ -599,6 +602,7 @@ impl State {
 
     pub fn snapshot(&mut self, now: Timestamp) -> Snapshot {
         let Controls { silences, frozen, .. } = self.published.controls.at(now);
+        self.timers.is_put_off = false;
         self.timers.snapshot =
             silences.iter().map(|silence| silence.expires_at).fold(now + REFRESH, Ord::min);
         let mut findings = self.latest.findings().map(Vec::from).unwrap_or_else(|| {

@@ -59,10 +59,11 @@ pub(super) fn to_write(folder: &Path) -> Result<Connection> {
         if format == 0 {
             connection.execute_batch(&format!(
                 "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID};
-                 PRAGMA user_version = {FORMAT}; COMMIT;"
+                 PRAGMA user_version = 1; COMMIT;"
             ))?;
         }
         connection.execute_batch(&format!("BEGIN; {} COMMIT;", journal::SCHEMA))?;
+        super::migrate::from(format, &connection)?;
         anyhow::Ok(connection)
     };
     open().with_context(|| format!("opening {}", path.display()))

@@ -5,8 +5,10 @@
 mod connect;
 mod deflated;
 mod journal;
+mod layout;
 mod links;
 mod lock;
+mod migrate;
 mod outages;
 mod packed;
 mod read;
@@ -34,14 +36,14 @@ use witness::Witness;
 
 pub const DATABASE: &str = "topofleet.db";
 const LOG: &str = "topofleet.db-wal";
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 
 /// The `[history]` table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Retention {
     pub entries: u32,
-    /// Fewer, because each takes about 40 bytes a node.
+    /// Fewer, because each can take 40 bytes a node.
     pub topologies: u32,
     /// How long a finding is kept once it has ended, and a replacement.
     #[serde(with = "humantime_serde")]
@@ -75,6 +77,8 @@ pub struct Store {
     folder: PathBuf,
     /// What the database holds, which the next commit is compared with.
     ledger: Arc<Ledger>,
+    /// The last that was written, with which the next shares its unchanged parts.
+    revision: Option<Arc<crate::core::Revision>>,
     /// Only the daemon keeps one. A command's commits leave the log as it closes the database.
     witness: Option<Witness>,
     /// Of the database and its log, as the daemon opened them.
@@ -86,7 +90,7 @@ pub struct Store {
 impl Store {
     fn new(connection: Connection, folder: &Path, lock: Option<Lock>) -> Self {
         let (ledger, witness, inodes) = Default::default();
-        Self { connection, folder: folder.into(), ledger, witness, inodes, lock }
+        Self { connection, folder: folder.into(), ledger, revision: None, witness, inodes, lock }
     }
 
     /// Locks the folder and opens its database, creating both if need be.

@@ -43,13 +43,14 @@ impl Store {
         let load = || {
             self.check_serial()?;
             let _one_moment = self.connection.unchecked_transaction()?;
-            let ledger = Ledger { nodes: self.rows("ledger")?, layout: self.single("layout")? };
+            let layout = super::layout::read(&self.connection)?;
+            let ledger = Ledger { nodes: self.rows("ledger")?, layout };
             let mut stored =
                 Stored { ledger: ledger.into(), time: self.single("time")?, ..Stored::default() };
             more(self, &mut stored).map(|()| stored)
         };
         let stored = load().with_context(|| format!("reading {}", self.path().display()))?;
-        self.ledger = stored.ledger.clone();
+        (self.ledger, self.revision) = (stored.ledger.clone(), None);
         Ok(stored)
     }
 
@@ -74,9 +75,7 @@ impl Store {
     }
 
     pub fn revision(&self, number: u64) -> Result<Option<Revision>> {
-        let query = "SELECT value FROM topologies WHERE number = ?1";
-        let topology = self.value(query, &number.cast_signed())?;
-        Ok(topology.map(packed::unpack).map(|topology| Revision { number, topology }))
+        Ok(packed::read(&self.connection, number)?.map(|topology| Revision { number, topology }))
     }
 
     pub(super) fn single<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rusqlite::{Connection, params};
 use serde::Serialize;
-use topofleet_topology::{Ledger, Topology};
+use topofleet_topology::Ledger;
 
-use super::{Retention, Store, Witness, deflated::Deflated, journal, packed};
+use super::{Retention, Store, Witness, deflated::Deflated, journal, layout, packed};
 use crate::core::{Commit, Entry};
 
 impl Store {
@@ -20,6 +20,9 @@ impl Store {
         }
         if let Some(ledger) = &commit.ledger {
             self.ledger = ledger.clone();
+        }
+        if let Some((_, revision)) = &commit.revision {
+            self.revision = Some(revision.clone());
         }
         Ok(())
     }
@@ -61,7 +64,8 @@ impl Store {
             put(&sql, "singles", "controls", Some(controls))?;
         }
         if let Some((entry, revision)) = revision {
-            write_revision(&sql, entry, &revision.topology, keep)?;
+            write_entry(&sql, entry, keep)?;
+            packed::write(&sql, revision, self.revision.as_deref(), keep.topologies)?;
         }
         let last = self.witness.as_ref().filter(|_| sql.total_changes() > rows_with_evidence);
         let witness = last.map(|last| Witness {
@@ -94,33 +98,18 @@ fn write_ledger(sql: &Connection, old: &Ledger, new: &Ledger) -> Result<()> {
     for (gone, _) in before {
         remove(sql, "ledger", gone.as_str())?;
     }
-    if old.layout != new.layout {
-        put(sql, "singles", "layout", Some(&new.layout))?;
-    }
-    Ok(())
+    layout::write(sql, &old.layout, &new.layout)
 }
 
-fn write_revision(
-    sql: &Connection,
-    entry: &Entry,
-    topology: &Topology,
-    keep: Retention,
-) -> Result<()> {
+fn write_entry(sql: &Connection, entry: &Entry, keep: Retention) -> Result<()> {
     let number = entry.number.cast_signed();
     // Old rows go first, so that a disk that is nearly full has their space for the new ones.
-    for (table, kept) in [("history", keep.entries), ("topologies", keep.topologies)] {
-        sql.execute(
-            &format!("DELETE FROM {table} WHERE number <= ?1"),
-            [number - i64::from(kept)],
-        )?;
-    }
+    sql.execute("DELETE FROM history WHERE number <= ?1", [number - i64::from(keep.entries)])?;
     let diff = serde_json::to_string(&entry.diff)?;
     sql.execute(
         "INSERT INTO history VALUES (?1, ?2, ?3, ?4)",
         params![number, entry.at.0.cast_signed(), entry.cause, diff],
     )?;
-    let topology = packed::pack(topology)?;
-    sql.execute("INSERT INTO topologies VALUES (?1, ?2)", params![number, topology])?;
     remove(sql, "singles", "restored")
 }
 

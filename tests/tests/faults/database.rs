@@ -238,7 +238,7 @@ fn a_newer_database_is_refused_untouched() {
         .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
         .unwrap();
     aggregator.process.kill();
-    newer.execute_batch("PRAGMA user_version = 2").unwrap();
+    newer.execute_batch("PRAGMA user_version = 3").unwrap();
     drop(newer);
     let files = || {
         ["state/topofleet.db", "state/topofleet.db-wal"]
@@ -256,7 +256,7 @@ fn a_newer_database_is_refused_untouched() {
     ] {
         let error =
             topofleet(command.iter().chain(&["--state-dir", &site.file("state")])).refusal();
-        assert!(error.contains("it has format 2"), "{command:?}: {error}");
+        assert!(error.contains("it has format 3"), "{command:?}: {error}");
     }
     assert!(files() == before && site.outputs() == outputs);
 }
