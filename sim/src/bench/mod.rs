@@ -37,7 +37,7 @@ enum Row {
     Plan,
     /// The aggregator's memory and idle CPU at 100,000 agents, and its growth from 10,000
     Fleet,
-    /// One changed report to a new file, at 16,384 nodes
+    /// One changed report to a new file at 16,384 nodes against `render`, and its growth to 65,536
     Change,
     /// 10,000 agents through kill -9 of the aggregator, then a tenth of them rebooting
     Recovery,

@@ -87,6 +87,10 @@ async fn render(bench: &Bench, nodes: usize) -> anyhow::Result<Rendering> {
     })
 }
 
+pub(super) async fn seconds(bench: &Bench, nodes: usize) -> anyhow::Result<f64> {
+    Ok(render(bench, nodes).await?.seconds)
+}
+
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
     let nodes = bench.size(16_384);
     let usual = render(bench, nodes).await?;
