@@ -63,6 +63,8 @@ inEachBrowser("another site's page reads nothing", async (t, open) => {
   await site.ready();
   fs.writeFileSync(site.path("elsewhere.html"), "<!doctype html><title>x</title>");
   const tab = await open(`file://${site.path("elsewhere.html")}`);
+  // Firefox reports each refusal as an error of the page.
+  tab.page.removeAllListeners("pageerror");
   const outcome = (route, options) =>
     tab.evaluate(
       (url, it) =>
@@ -80,8 +82,6 @@ inEachBrowser("another site's page reads nothing", async (t, open) => {
     404,
     "the request was accepted",
   );
-  // Firefox reports each refusal as an error of the page.
-  tab.errors.length = 0;
 });
 
 inEachBrowser("the page works under a proxy's path, and takes the proxy's error for no answer", async (t, open) => {
