@@ -29,13 +29,15 @@ function notices({ standby, hold, frozen, withheld }) {
     standby?.leader === null
       ? notice(
           "critical",
-          `No leader answers, so this is the last state that ${standby.asked} stored. `,
+          `No leader answers, so this is the last state that ${standby.asked} stored: `,
           standby.problem,
         )
       : standby?.problem && notice("warning", standby.problem),
     hold
       ? notice("warning", `${hold.message} `, code("topofleet approve"))
-      : withheld && notice("warning", `The next topology is not published: ${withheld}`),
+      : withheld &&
+        withheld !== standby?.problem &&
+        notice("warning", `The next topology is not published: ${withheld}`),
     frozen &&
       notice(
         "info",

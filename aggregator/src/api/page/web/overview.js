@@ -49,7 +49,7 @@ export async function overview({ get, address, status }) {
 }
 
 /** @param {Standby} standby */
-function heads({ asked, leader_since, heads, notes }) {
+function heads({ asked, leader, leader_since, heads, notes }) {
   const rows = heads.map(({ name, role, version, revision, problem }) => {
     const since = role === "leader" && leader_since && make("span", "", "took over ", ago(leader_since));
     const facts = joined([
@@ -58,8 +58,16 @@ function heads({ asked, leader_since, heads, notes }) {
       revision ? `revision ${revision}` : null,
       since,
     ]);
-    const isWell = ["leader", "standby"].includes(role) && !problem;
-    return row(name, isWell ? "ok" : "critical", [make("b", "", name), role], make("span", "", ...facts), problem);
+    // etcd names a leader until its lease ends.
+    const isSilent = role === "leader" && leader === null;
+    const isWell = ["leader", "standby"].includes(role) && !problem && !isSilent;
+    return row(
+      name,
+      isWell ? "ok" : "critical",
+      [make("b", "", name), role],
+      make("span", "", ...facts),
+      isSilent ? "does not answer" : problem,
+    );
   });
   return section("Heads", null, make("ul", "", ...rows), ...notes.map((text) => note(text)));
 }
