@@ -20,28 +20,29 @@ const PEAK_AN_AGENT: f64 = 40.0;
 const IDLE: Duration = Duration::from_secs(20);
 
 /// The aggregator's CPU seconds and peak KiB, from its start until all have joined.
-fn cost(rig: &Rig) -> anyhow::Result<(f64, f64)> {
+async fn cost(bench: &Bench, agents: usize) -> anyhow::Result<(f64, f64)> {
+    let mut rig = Rig::start(bench, Spec::gb200(agents).build()).await?;
+    let _swarm = rig.join().await?;
     Ok((rig.aggregator.cpu_seconds()?, rig.aggregator.peak_kibibytes()?))
 }
 
-pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
-    let (few, many) = (bench.size(10_000), bench.size(100_000));
-    let small = {
-        let mut rig = Rig::start(bench, Spec::gb200(few).build()).await?;
-        let _swarm = rig.join().await?;
-        cost(&rig)?
-    };
+async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
+    let (few, many) = (bench.size(2_500), bench.size(25_000));
+    say!("Enrolling {many} agents")?;
+    let (small, large) = (cost(bench, few).await?, cost(bench, many).await?);
+    bench.judge(&format!("CPU time over that of {few} agents"), large.0 / small.0, TIMES, 12.0)?;
+    bench.judge(&format!("memory over that of {few} agents"), large.1 / small.1, TIMES, 12.0)
+}
 
+pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
+    growth(bench).await?;
+    let many = bench.size(100_000);
     say!("Aggregator with {many} agents")?;
     let mut rig = Rig::start(bench, Spec::gb200(many).build()).await?;
     let started = Instant::now();
     let mut swarm = rig.join().await?;
     bench.note("all enrolled and published in", started.elapsed().as_secs_f64(), SECONDS)?;
-    let large = cost(&rig)?;
-    bench.note("CPU time until then", large.0, SECONDS)?;
-
-    bench.judge(&format!("CPU time over that of {few} agents"), large.0 / small.0, TIMES, 12.0)?;
-    bench.judge(&format!("memory over that of {few} agents"), large.1 / small.1, TIMES, 12.0)?;
+    bench.note("CPU time until then", rig.aggregator.cpu_seconds()?, SECONDS)?;
 
     let (started, cpu) = (Instant::now(), rig.aggregator.cpu_seconds()?);
     sleep(IDLE).await;
@@ -61,13 +62,16 @@ pub async fn footprint(bench: &mut Bench) -> anyhow::Result<()> {
     bench.note("peak memory, with a rescan", peak / 1024.0, MEBIBYTES)?;
     bench.judge("  an agent", peak / many as f64, KIBIBYTES, PEAK_AN_AGENT)?;
 
-    let started = Instant::now();
+    // A new swarm, which takes turns. One process cannot make this many handshakes at once before
+    // they time out, so `recovery` measures that rush with fewer.
+    drop(swarm);
     rig.crash().await?;
-    rig.wait_for_agents(many - 1).await?;
-    bench.note("all back after kill -9 in", started.elapsed().as_secs_f64(), SECONDS)?;
+    rig.cluster.nodes[0].powered = true;
+    write_fabric(&rig.cluster, &rig.path(""))?;
+    let _swarm = rig.join().await?;
     rig.rescan().await?;
     let peak = rig.aggregator.peak_kibibytes()? / many as f64;
-    bench.judge("  peak memory an agent, with a rescan", peak, KIBIBYTES, PEAK_AN_AGENT)
+    bench.judge("  an agent, after kill -9 and the return of all", peak, KIBIBYTES, PEAK_AN_AGENT)
 }
 
 pub async fn recovery(bench: &mut Bench) -> anyhow::Result<()> {

@@ -35,7 +35,7 @@ enum Row {
     Render,
     /// `topofleet check` with a plan of 262,144 cables against the same without
     Plan,
-    /// The aggregator's memory and idle CPU at 100,000 agents, and its growth from 10,000
+    /// The aggregator's memory and idle CPU at 100,000 agents, and its growth from 2,500 to 25,000
     Fleet,
     /// One changed report to a new file at 16,384 nodes against `render`, and its growth to 65,536
     Change,
@@ -100,7 +100,7 @@ impl Bench {
 /// Exits 1 if a target is missed.
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let beside = || env::current_exe().map(|program| program.with_file_name(""));
-    let binaries = args.binaries.map_or_else(beside, Ok)?;
+    let binaries = args.binaries.map_or_else(beside, std::path::absolute)?;
     let mut bench = Bench { binaries, shrink: args.shrink.get(), missed: 0 };
     bench.binary("topofleet")?;
     let cores = std::thread::available_parallelism()?;
