@@ -8,9 +8,11 @@ pub mod config;
 pub mod core;
 pub mod engines;
 pub mod export;
+pub mod fence;
 pub mod fleet;
 pub mod serve;
 pub mod sources;
+pub mod standby;
 pub mod store;
 
 /// How agents, sources and engines reach the core.

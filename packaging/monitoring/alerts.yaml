@@ -20,6 +20,15 @@ groups:
           summary: topofleet has published nothing, or cannot store changes
           description: "`topofleet status` says why."
 
+      - alert: TopofleetNoLeader
+        expr: max without (instance, pod) (topofleet_leader) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: no head of topofleet leads
+          description: Schedulers keep their last topology, and no fault is noticed. `topofleet status` says why.
+
       - alert: TopofleetCriticalFinding
         expr: topofleet_findings{severity="critical"} > 0
         for: 2m

@@ -15,7 +15,7 @@ use axum::{
 use topofleet_common::service::{PRIVATE, Secret, write_if_changed};
 
 use super::{
-    Config, Shared,
+    App, Config, Shared,
     credential::{ADMIN_TOKEN, AdminToken, READ_TOKEN, TOKEN_FILE_HEADER, random_secret},
     error::{Error, Reply},
     listener::Peer,
@@ -31,6 +31,10 @@ pub enum Role {
     Administrator,
 }
 
+/// Marks a request that this head or another has already let in.
+#[derive(Debug, Clone, Copy)]
+pub struct Admitted(pub Role);
+
 pub struct Access {
     tokens: Vec<(Secret, Role)>,
     reading_needs: Role,
@@ -39,6 +43,9 @@ pub struct Access {
 }
 
 impl Access {
+    /// By the number that each has between heads.
+    pub const ROLES: [Role; 3] = [Role::Anyone, Role::Reader, Role::Administrator];
+
     pub fn new(config: &Config, state_dir: &Path, address: SocketAddr) -> Result<Self> {
         let mut tokens = Vec::new();
         if let Some(path) = &config.admin_token_file {
@@ -113,14 +120,7 @@ impl Access {
             || self.allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
     }
 
-    async fn guard(&self, needed: Role, mut request: Request, next: Next) -> Response {
-        let refusal = match self.admit(request.headers(), needed) {
-            Ok(role) => {
-                request.extensions_mut().insert(role);
-                return next.run(request).await;
-            }
-            Err(refusal) => refusal,
-        };
+    fn refuse(&self, refusal: Error, request: &Request) -> Response {
         let mut response = refusal.into_response();
         if response.status() == StatusCode::UNAUTHORIZED {
             let headers = response.headers_mut();
@@ -133,6 +133,22 @@ impl Access {
             }
         }
         response
+    }
+}
+
+async fn guard(app: &App, needed: Role, mut request: Request, next: Next) -> Response {
+    let role = match request.extensions().get() {
+        Some(&Admitted(role)) => Ok(role),
+        None => app.access.admit(request.headers(), needed),
+    };
+    let role = match role {
+        Ok(role) => role,
+        Err(refusal) => return app.access.refuse(refusal, &request),
+    };
+    request.extensions_mut().insert(role);
+    match app.front.as_ref().filter(|_| !app.leads()) {
+        Some(front) => front.dispatch(role, request, next).await.into_response(),
+        None => next.run(request).await,
     }
 }
 
@@ -156,11 +172,11 @@ pub(super) fn read_token(path: &Path) -> Result<Secret> {
 }
 
 pub async fn readers(app: Shared, request: Request, next: Next) -> Response {
-    app.access.guard(app.access.reading_needs, request, next).await
+    guard(&app, app.access.reading_needs, request, next).await
 }
 
 pub async fn token_holders(app: Shared, request: Request, next: Next) -> Response {
-    app.access.guard(Role::Reader, request, next).await
+    guard(&app, Role::Reader, request, next).await
 }
 
 pub async fn administrators(
@@ -170,8 +186,8 @@ pub async fn administrators(
     next: Next,
 ) -> Response {
     let command = format!("{} {}", request.method(), request.uri().path());
-    let response = app.access.guard(Role::Administrator, request, next).await;
-    if response.status().is_success() {
+    let response = guard(&app, Role::Administrator, request, next).await;
+    if response.status().is_success() && app.leads() {
         tracing::info!("{command} by the administrator at {}", peer.address);
     }
     response

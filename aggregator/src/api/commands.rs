@@ -27,9 +27,9 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(366 * 86_400);
 /// Reasons are stored, and shown on one line.
 const LONGEST_REASON: usize = 500;
 
-type Body = Result<Bytes, BytesRejection>;
+pub type Body = Result<Bytes, BytesRejection>;
 
-fn parse<T: DeserializeOwned>(body: Body) -> Reply<T> {
+pub fn parse<T: DeserializeOwned>(body: Body) -> Reply<T> {
     let body = body?;
     let text = if body.trim_ascii().is_empty() { b"{}" } else { &body[..] };
     serde_json::from_slice(text)

@@ -4,10 +4,11 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use tokio::sync::{mpsc, oneshot, watch};
+use topofleet_topology::Finding;
 
 use crate::{
     clock::Clock,
-    core::{Command, CommandError, Input, Outcome, Snapshot},
+    core::{Command, CommandError, Input, Outcome, Reporter, Snapshot},
     fleet::Fleet,
     store::Store,
 };
@@ -21,7 +22,8 @@ pub struct Handle {
     pub requests: mpsc::Sender<Request>,
     /// The clock of a snapshot's times. Show them through [`Clock::to_wall`].
     pub clock: Clock,
-    pub fleet: Fleet,
+    /// `None` for the stored copy of a head that does not lead.
+    pub fleet: Option<Fleet>,
     pub state_dir: PathBuf,
 }
 
@@ -32,6 +34,11 @@ impl Handle {
 
     pub async fn command(&self, command: Command) -> Outcome {
         self.send(Input::Command(command)).await
+    }
+
+    /// The core refuses them only when it has ended, and then nobody would read them.
+    pub async fn report(&self, reporter: Reporter, findings: Vec<Finding>) {
+        let _ = self.send(Input::Findings(reporter, findings)).await;
     }
 
     pub async fn send(&self, input: Input) -> Outcome {

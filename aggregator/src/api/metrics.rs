@@ -15,7 +15,7 @@ use topofleet_common::counters::Counter;
 use super::{
     Shared,
     error::Reply,
-    model::{Health, QuarantineMode, QuarantineState},
+    model::{HeadRole, Health, QuarantineMode, QuarantineState},
     view::View,
 };
 
@@ -103,15 +103,30 @@ fn scrape(view: &View<'_>) -> Scrape {
         "When the aggregator started.",
         status.started_at.unix_seconds() as f64,
     );
-    out.one("ready", "1 if a topology is published and more can be stored.", flag(status.ready));
+    out.one(
+        "leader",
+        "1 if this head leads, as a single head always does.",
+        flag(view.app.leads()),
+    );
+    out.one(
+        "ready",
+        "1 if a topology is published and more can be stored.",
+        flag(view.app.is_ready()),
+    );
+    let (revision, connected) = (status.revision.as_ref(), view.snapshot.connected.len());
+    let number = match view.app.front.as_ref().filter(|_| !view.app.leads()) {
+        Some(front) => front.link.view.borrow().revision,
+        None => revision.map(|revision| revision.number),
+    };
+    out.one("revision", "The published revision, or 0 for none.", number.unwrap_or(0) as f64);
+    out.one("agents_connected", "Agents connected now.", count(connected));
+    // The rest is the leader's to tell, or it would be counted twice.
+    let Some(fleet) = &handle.fleet else { return out };
+    let heads = status.standby.iter().flat_map(|standby| &standby.heads);
+    let standbys = heads.filter(|head| head.role == HeadRole::Standby).count();
+    out.one("standbys_ready", "Other heads that could take over.", count(standbys));
     out.one("frozen", "1 from freeze or rollback until resume.", flag(status.frozen.is_some()));
     out.one("awaiting_approval", "1 if a change needs approval.", flag(status.hold.is_some()));
-    let revision = status.revision.as_ref();
-    out.one(
-        "revision",
-        "The published revision, or 0 for none.",
-        revision.map_or(0.0, |r| r.number as f64),
-    );
     let published_at = revision.map(|revision| revision.published_at.unix_seconds() as f64);
     out.one("revision_timestamp_seconds", "When the published revision was made.", published_at);
     out.one("plans_total", "Topologies worked out since the start.", view.snapshot.plans as f64);
@@ -142,12 +157,11 @@ fn scrape(view: &View<'_>) -> Scrape {
     }
 
     let agents = &status.agents;
-    out.one("agents_connected", "Agents connected now.", count(view.snapshot.connected.len()));
     out.one("agents_silent", "Known agents that are not connected.", count(agents.silent));
     out.one("agents_never_seen", "Scheduled nodes with no agent.", count(agents.never_seen));
     let versions = agents.versions.iter().map(|(version, agents)| (&**version, count(*agents)));
     out.by(("agents_by_version", "version"), "Known agents, by version.", versions);
-    let refusals = handle.fleet.refusals().into_iter().map(|(why, times)| (why, times as f64));
+    let refusals = fleet.refusals().into_iter().map(|(why, times)| (why, times as f64));
     out.by(("agent_refusals_total", "reason"), "Peers turned away, by reason.", refusals);
 
     let series = status.findings.kinds.iter().map(|kind| {

@@ -10,6 +10,7 @@ mod config;
 pub mod credential;
 mod error;
 mod findings;
+mod front;
 mod handle;
 mod history;
 mod jobs;
@@ -26,6 +27,7 @@ mod quarantine;
 mod queries;
 mod routes;
 mod signoff;
+mod standby;
 mod switches;
 mod tls;
 mod topograph;
@@ -40,6 +42,7 @@ use std::{
 
 use anyhow::{Context, Result};
 pub use config::{Config, DEFAULT_PORT};
+pub use front::{Front, NO_LEADER_HEADER};
 pub use handle::{Handle, Request};
 use tokio::{
     net::TcpListener,
@@ -49,7 +52,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{access::Access, error::Reply, listener::Listener, view::View};
 use crate::{
-    core::EngineId,
+    core::{self, EngineId},
     engines::{kubernetes, slurm},
 };
 
@@ -72,6 +75,8 @@ pub struct Setup {
     pub trim_tiers: usize,
     /// Whether agents' reports come from files too.
     pub reads_reports: bool,
+    /// For a head that answers from its stored copy.
+    pub core: Arc<core::Settings>,
 }
 
 /// As the last reload left it.
@@ -81,7 +86,7 @@ type Current = watch::Receiver<Arc<Setup>>;
 pub struct Server {
     listener: Listener,
     address: SocketAddr,
-    access: Access,
+    access: Arc<Access>,
 }
 
 impl Server {
@@ -93,7 +98,7 @@ impl Server {
             format!("listening for HTTP on {} (--http names another address)", config.listen)
         })?;
         let address = socket.local_addr()?;
-        let access = Access::new(config, state_dir, address)?;
+        let access = Access::new(config, state_dir, address)?.into();
         Ok(Self { listener: Listener::new(socket, tls, config.allow_plaintext), address, access })
     }
 
@@ -101,17 +106,22 @@ impl Server {
         self.address
     }
 
-    pub async fn run(self, handle: Handle, config: Current, stop: CancellationToken) {
-        let app = Arc::new(App {
-            handle,
-            config,
-            access: self.access,
-            asking_slurm: Default::default(),
-            census: Mutex::default(),
-            requests: Mutex::default(),
-            large_replies: Arc::new(Semaphore::new(LARGE_REPLIES)),
-        });
-        let service = routes::router(&app).into_make_service_with_connect_info::<listener::Peer>();
+    fn routes(&self, config: Current) -> front::Routes {
+        let access = self.access.clone();
+        Box::new(move |handle, front| {
+            App::router(handle, Some(front), config.clone(), access.clone())
+        })
+    }
+
+    pub async fn run(
+        self,
+        handle: Handle,
+        front: Option<Arc<Front>>,
+        config: Current,
+        stop: CancellationToken,
+    ) {
+        let router = App::router(handle, front, config, self.access);
+        let service = router.into_make_service_with_connect_info::<listener::Peer>();
         let serving = axum::serve(self.listener, service)
             .with_graceful_shutdown(stop.clone().cancelled_owned());
         let overdue = async {
@@ -129,7 +139,9 @@ impl Server {
 struct App {
     handle: Handle,
     config: Current,
-    access: Access,
+    access: Arc<Access>,
+    /// `None` on a single head.
+    front: Option<Arc<Front>>,
     /// Callers take turns, so that they cannot load slurmctld.
     asking_slurm: tokio::sync::Mutex<()>,
     /// The counts of the latest snapshot that anyone asked about, by its generation.
@@ -141,6 +153,24 @@ struct App {
 type Shared = axum::extract::State<Arc<App>>;
 
 impl App {
+    fn router(
+        handle: Handle,
+        front: Option<Arc<Front>>,
+        config: Current,
+        access: Arc<Access>,
+    ) -> axum::Router {
+        routes::router(&Arc::new(Self {
+            handle,
+            config,
+            access,
+            front,
+            asking_slurm: Default::default(),
+            census: Mutex::default(),
+            requests: Mutex::default(),
+            large_replies: Arc::new(Semaphore::new(LARGE_REPLIES)),
+        }))
+    }
+
     /// Reads the latest snapshot, off the threads that serve agents.
     async fn read<T: Send + 'static>(
         self: Arc<Self>,

@@ -19,7 +19,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App, Shared, access, commands, error::Error, findings, history, jobs, links, metrics, model,
-    node, nodes, offenders, page, quarantine, queries, signoff, switches, topograph,
+    node, nodes, offenders, page, quarantine, queries, signoff, standby, switches, topograph,
 };
 
 /// What is added with `routes!` is also in the OpenAPI document.
@@ -65,6 +65,9 @@ pub fn router(app: &Arc<App>) -> Router {
         .routes(routes!(commands::rollback))
         .routes(routes!(commands::silence))
         .routes(routes!(commands::unsilence))
+        .routes(routes!(standby::handover))
+        .routes(routes!(standby::keep_state))
+        .routes(routes!(standby::trust))
         .route_layer(from_fn_with_state(app.clone(), access::administrators));
     let (router, paths) = open.merge(reading).merge(private).merge(changing).split_for_parts();
     let document = Arc::new(document(paths));
@@ -93,7 +96,7 @@ async fn healthz() -> &'static str {
     (status = 503, description = "Not ready", body = String),
 ))]
 async fn readyz(app: Shared) -> (StatusCode, &'static str) {
-    if app.handle.snapshot().ready {
+    if app.is_ready() {
         (StatusCode::OK, "OK\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready; `topofleet status` says why\n")

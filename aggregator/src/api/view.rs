@@ -157,6 +157,7 @@ impl<'a> View<'a> {
                 reason: freeze.reason.clone(),
             }),
             quarantine: Some(snapshot.quarantine.as_ref().into()),
+            standby: self.standby(),
             nodes: census.nodes.clone(),
             leaf_groups: (topology.groups.iter())
                 .filter(|group| group.children.is_empty())

@@ -24,6 +24,7 @@ use crate::{
     engines::{Engine, file, kubernetes, slurm},
     fleet,
     sources::{Inputs, Table, ibnetdiscover, remote, sweep},
+    standby,
     store::Retention,
 };
 
@@ -48,6 +49,7 @@ pub struct Config {
     pub hooks: Hooks,
     pub fleet: fleet::Config,
     pub quarantine: Policy,
+    pub standby: Option<standby::Config>,
     pub http: api::Config,
     pub sweep: sweep::Config,
     pub slurm: slurm::Config,
@@ -76,6 +78,7 @@ impl Default for Config {
             hooks: Hooks::default(),
             fleet: fleet::Config::default(),
             quarantine: Policy::default(),
+            standby: None,
             http: api::Config::default(),
             sweep: sweep::Config::default(),
             slurm: slurm::Config::default(),
@@ -126,6 +129,7 @@ impl Config {
         webhook.map_or(Ok(()), |it| it.validate()).context("[hooks.webhook]")?;
         self.fleet.validate().context("[fleet]")?;
         self.quarantine.validate().context("[quarantine]")?;
+        self.standby.as_ref().map_or(Ok(()), standby::validate).context("[standby]")?;
         self.sweep.validate().context("[sweep]")?;
         self.http.validate().context("[http]")?;
         self.slurm.validate().context("[slurm]")?;
@@ -152,6 +156,7 @@ impl Config {
         let Self {
             path: _, state_dir: _, publish: _, inputs: _, topology: _, settle: _, history: _, hooks: _,
             fleet: _, http: _, sweep: _, slurm: _, kubernetes: _, quarantine: _, link_health: _,
+            standby: _,
             ibnetdiscover, netq, nmx, ufm, site,
             netbox, nautobot, cloud,
         } = self;
@@ -229,6 +234,7 @@ impl Config {
             kubernetes_is_on: self.kubernetes_engine().is_some(),
             providers: self.providers(),
             trim_tiers: self.topology.trim_tiers,
+            core: self.for_core(None).into(),
             reads_reports: !self.inputs.reports.is_empty(),
         }
     }
@@ -247,14 +253,21 @@ impl Config {
         fn keep<T: PartialEq + Clone>(new: &mut T, running: &T) -> bool {
             std::mem::replace(new, running.clone()) != *running
         }
+        // The file engines hold this path too.
+        let moves_slurm_conf = self.inputs.slurm_conf != running.inputs.slurm_conf;
+        if moves_slurm_conf {
+            self.inputs.clone_from(&running.inputs);
+        }
         let parts = [
             ("state-dir", keep(&mut self.state_dir, &running.state_dir)),
             ("publish", keep(&mut self.publish, &running.publish)),
             ("[fleet]", keep(&mut self.fleet, &running.fleet)),
             ("[http]", keep(&mut self.http, &running.http)),
+            ("[standby]", keep(&mut self.standby, &running.standby)),
             ("[sweep]", keep(&mut self.sweep, &running.sweep)),
             ("[slurm]", keep(&mut self.slurm, &running.slurm)),
             ("[kubernetes]", keep(&mut self.kubernetes, &running.kubernetes)),
+            ("[inputs] with another slurm-conf", moves_slurm_conf),
         ];
         parts.into_iter().filter_map(|(name, differed)| differed.then_some(name)).collect()
     }

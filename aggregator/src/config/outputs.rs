@@ -58,6 +58,7 @@ impl Config {
         let mut files: Vec<_> = named.into_iter().flatten().chain(site).cloned().collect();
         files
             .extend(inputs.sources().iter().filter_map(|file| file.watched_path()).map(Into::into));
+        files.extend(self.standby.iter().flat_map(|standby| standby.files()).cloned());
         files.extend(slurm_confs.flat_map(|path| slurm::included_files(path)));
         files
     }

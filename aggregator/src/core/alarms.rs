@@ -50,7 +50,7 @@ impl Alarms {
 
     pub(super) fn seed_unused(&mut self, why: &str) {
         let remedy = "Remove `seed`, and set [topology] `rename` and [slurm] `block-sizes` to what it \
-                      has. Or stop the aggregator and remove topofleet.db*, spare.json and last-commit \
+                      has. Or stop the aggregator and remove topofleet.db*, checkpoint and last-commit \
                       from the state folder, which drops the history and keeps the agents enrolled.";
         self.raise(Kind::SeedUnused, Severity::Warning, why, remedy);
     }

@@ -7,8 +7,6 @@ use super::{Content, Inventory, Settings, SourceId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Withheld {
-    /// Another aggregator leads.
-    Standby,
     /// These sources are still being read for the first time.
     Starting(Vec<String>),
     /// It is not known which nodes to schedule.
@@ -39,8 +37,7 @@ impl Withheld {
     pub(super) fn approvable(&self) -> bool {
         !matches!(
             self,
-            Self::Standby
-                | Self::Starting(_)
+            Self::Starting(_)
                 | Self::Reconnecting
                 | Self::NoNodeList
                 | Self::Empty
@@ -51,7 +48,6 @@ impl Withheld {
 
     pub(super) fn reason(&self) -> String {
         match self {
-            Self::Standby => "another aggregator leads".into(),
             Self::Starting(sources) => format!("reading {} for the first time", sources.join(", ")),
             Self::NoNodeList => "the list of nodes to schedule has not been read".into(),
             Self::Empty => "no source or agent locates any node to schedule".into(),
@@ -75,7 +71,7 @@ impl Withheld {
 
     pub(super) fn finding(&self) -> Option<Finding> {
         let remedy = match self {
-            Self::Standby | Self::Starting(_) | Self::Reconnecting | Self::FewLocated { .. } => {
+            Self::Starting(_) | Self::Reconnecting | Self::FewLocated { .. } => {
                 return None;
             }
             Self::Shrunk { .. } => {
@@ -128,7 +124,6 @@ pub(super) struct Gate<'a> {
     pub inventory: &'a Inventory,
     pub ledger: &'a Ledger,
     pub published: Option<&'a Topology>,
-    pub leads: bool,
     /// Whether a source that has never answered still holds up the others.
     pub starting: bool,
     /// Whether the database was lost.
@@ -160,9 +155,7 @@ impl Gate<'_> {
         };
         let lost_all = published.is_some_and(locates_a_node) && !locates_a_node(&plan.topology);
 
-        if !self.leads {
-            Some(Withheld::Standby)
-        } else if !pending.is_empty() && self.starting {
+        if !pending.is_empty() && self.starting {
             Some(Withheld::Starting(pending))
         } else if lacks_list {
             Some(Withheld::NoNodeList)

@@ -28,8 +28,6 @@ pub enum Input {
     DamagedCopy(Option<PathBuf>),
     /// The database is no longer in its folder, which the next commit puts right.
     DatabaseGone,
-    /// Whether this aggregator may store and publish. It does until told otherwise.
-    Leads(bool),
     /// The last input: what is pending is stored.
     Stop,
     /// The answer to [`Effect::Store`], which must come before any other input.
@@ -83,6 +81,7 @@ pub enum Reporter {
     Configuration,
     FindingHook,
     Webhook,
+    Standby,
 }
 
 #[derive(Debug)]

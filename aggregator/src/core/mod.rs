@@ -19,6 +19,7 @@ mod parts;
 mod planner;
 pub mod quarantine;
 mod record;
+mod review;
 mod settings;
 mod settle;
 mod snapshot;

@@ -52,7 +52,7 @@ pub struct Commit {
 }
 
 /// What the agents and sources could not tell again, as of the last publication.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Deserialize)]
 pub struct Checkpoint {
     pub time: Timestamp,
     pub revision: Arc<Revision>,

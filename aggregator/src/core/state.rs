@@ -10,12 +10,12 @@ use std::{
 };
 
 use topofleet_common::{NodeName, Timestamp};
-use topofleet_topology::{Finding, Kind, Subject, TopologyPlan, wording::hosts};
+use topofleet_topology::{Finding, Kind, TopologyPlan, wording::hosts};
 
 use super::{
     Checkpoint, Command, CommandError, Commit, Controls, Effect, Event, Freeze, Input, Planner,
-    Revision, Settings, Snapshot, SourceId, SourceState, StoreFailure, Stored,
-    alarms::{self, Alarms},
+    Revision, Settings, Snapshot, SourceState, StoreFailure, Stored,
+    alarms::Alarms,
     commands::{Action, Request},
     doubt::Doubt,
     gate::{Gate, Withheld},
@@ -23,7 +23,8 @@ use super::{
     journal::Journal,
     links::Links,
     planner::Undo,
-    quarantine::{Overview, Quarantine, Scene},
+    quarantine::Quarantine,
+    review::Review,
     settle::{Burst, Timers},
     step::{Latest, Published},
 };
@@ -32,9 +33,6 @@ use super::{
 const REFRESH: Duration = Duration::from_secs(5);
 /// A plan's timers are not worth more plans than this, however many nodes have one.
 const TIMER_GRAIN: Duration = Duration::from_secs(1);
-/// Longer than any source's default timeout. By then a finding from before the start has ended,
-/// whoever has not answered.
-const LONGEST_START: Duration = Duration::from_secs(15 * 60);
 
 pub struct State {
     settings: Arc<Settings>,
@@ -50,7 +48,6 @@ pub struct State {
     links: Links,
     connected: Arc<BTreeMap<NodeName, SocketAddr>>,
     storing: Option<Storing>,
-    leads: bool,
     started_at: Timestamp,
     plans: u64,
 }
@@ -94,7 +91,6 @@ impl State {
             links: Links::new(links, now),
             connected: Arc::default(),
             storing: None,
-            leads: true,
             started_at: now,
             plans: 0,
             settings: settings.clone(),
@@ -105,6 +101,13 @@ impl State {
             .extend(settings.engines.iter().map(|id| (id.clone(), Default::default())));
         state.adopt(settings, "the aggregator started", now);
         state
+    }
+
+    /// What stored state shows by itself, for a head that does not lead. No effect is carried out.
+    pub fn preview(settings: Arc<Settings>, stored: Stored, now: Timestamp) -> Snapshot {
+        let mut state = Self::new(settings, stored, now);
+        state.handle(Input::Tick, now);
+        state.snapshot(now)
     }
 
     pub fn planner(&self) -> &Planner {
@@ -184,7 +187,6 @@ impl State {
             Input::Observed => return self.tell(now),
             Input::DamagedCopy(copy) => self.alarms.damaged_copy = copy,
             Input::DatabaseGone => return self.store(Storing::default(), now),
-            Input::Leads(leads) => (self.leads, self.timers.plan) = (leads, Some(now)),
         }
         Vec::new()
     }
@@ -308,9 +310,6 @@ impl State {
     }
 
     fn obey(&mut self, command: Command, now: Timestamp) -> Result<Vec<Effect>, CommandError> {
-        if !self.leads {
-            return Err(CommandError::Refused(Withheld::Standby.reason()));
-        }
         let Published { controls, .. } = &self.published;
         let done = Effect::Reply(Ok(controls.last_silence_id));
         Ok(match command.decide(controls, self.published.number(), &self.latest, now)? {
@@ -431,7 +430,6 @@ impl State {
             inventory: &self.planner.inventory,
             ledger: &self.planner.ledger,
             published: self.published.topology(),
-            leads: self.leads,
             starting: now < self.timers.starting_ends,
             recovering: self.published.recovering,
             in_grace: self.timers.grace_ends.is_some(),
@@ -469,9 +467,6 @@ impl State {
 
     /// Asks for the evidence that changed to be stored, with whatever else is given.
     fn store(&mut self, mut storing: Storing, now: Timestamp) -> Vec<Effect> {
-        if !self.leads {
-            return Vec::new();
-        }
         let Published { controls: held, recovering, .. } = &self.published;
         let commit = &mut storing.commit;
         // A new database needs the controls, whether or not they change.
@@ -535,69 +530,13 @@ impl State {
         effects
     }
 
-    /// Shows the journal the findings of this moment, and the plan.
-    fn observe(&mut self, findings: &Arc<[Finding]>, now: Timestamp) {
-        if self.plans == 0 || !self.leads {
-            return;
-        }
-        let Self { journal, planner: Planner { inventory, ledger }, latest, alarms, .. } = self;
-        let whole = !alarms.has(&Kind::InternalError);
-        journal.observe(findings, whole, &latest.plan, now);
-        journal.parts.observe(&latest.plan, ledger, &mut journal.unsaved, now);
-
-        // The failures of sources and engines are not stored, so they come back only in time.
-        let is_calm = self.timers.burst.is_none();
-        let works = |source: &SourceId| inventory.confirmed_at(source).is_some();
-        let all_have_spoken = is_calm
-            && self.timers.grace_ends.is_none()
-            && alarms.engines.values().all(|engine| engine.at.is_some())
-            && (self.settings.sources.iter())
-                .all(|it| works(it) || inventory.errors().contains_key(it));
-        let is_late = all_have_spoken || now.since(self.started_at) > LONGEST_START;
-        let is_mended = |subject: &Subject| matches!(subject, Subject::Source(name) if name.parse().is_ok_and(|it| works(&it)));
-        journal.end_unconfirmed(self.started_at, |finding| {
-            whole && (is_late || (is_calm && finding.subjects.iter().any(is_mended)))
-        });
-    }
-
     fn tell(&mut self, now: Timestamp) -> Vec<Effect> {
-        if !self.leads {
-            return Vec::new();
-        }
         let news = self.journal.tell(&self.published.controls.at(now).silences, now);
         // After a failure, the next try to store a plan takes the journal along.
         let is_due = !self.journal.unsaved.is_empty() && !self.alarms.has(&Kind::StoreFailed);
         let mut effects = if is_due { self.store(Storing::default(), now) } else { Vec::new() };
         effects.extend((!news.is_empty()).then_some(Effect::Notify(news)));
         effects
-    }
-
-    /// A snapshot is when the findings are worked out, and so when the quarantine sees them.
-    fn review_quarantine(&mut self, findings: &[Finding], now: Timestamp) -> Overview {
-        let controls = &self.published.controls;
-        let can_store = self.leads && !self.alarms.has(&Kind::StoreFailed);
-        let pauses = [
-            controls.frozen.as_ref().map(|_| "topofleet is frozen".into()),
-            self.latest.withheld.as_ref().map(Withheld::reason),
-            (self.plans == 0).then(|| "topofleet is starting".into()),
-            (!can_store).then(|| "nothing can be stored".into()),
-            self.alarms.has(&Kind::InternalError).then(|| "a bug stopped the plan".into()),
-        ];
-        let scene = Scene {
-            settings: &self.settings,
-            plan: &self.latest.plan,
-            findings,
-            silences: &controls.at(now).silences,
-            inventory: &self.planner.inventory,
-            paused: pauses.into_iter().flatten().next(),
-            settled: self.timers.burst.is_none(),
-            can_store,
-            now,
-        };
-        let overview = self.quarantine.review(&scene, &controls.quarantine);
-        let due = overview.nodes.values().filter_map(|entry| entry.due);
-        self.timers.snapshot = due.fold(self.timers.snapshot, Ord::min);
-        overview
     }
 
     pub fn snapshot(&mut self, now: Timestamp) -> Snapshot {
@@ -613,26 +552,26 @@ impl State {
         findings
             .extend(self.links.findings(&self.latest.plan, |source| sources.contains_key(source)));
         let links = self.links.histories();
-        let Self {
-            settings, planner: Planner { inventory, .. }, published, latest, alarms, ..
-        } = &*self;
-        findings.extend(latest.withheld.as_ref().and_then(Withheld::finding));
-        findings.extend(alarms.all().chain(self.hook.failure.clone()));
-        findings.extend(alarms::stale_sources(
-            inventory,
-            settings.topology.stale_after,
-            self.started_at,
+        let review = Review {
+            settings: &self.settings,
+            planner: &self.planner,
+            published: &self.published,
+            latest: &self.latest,
+            timers: &self.timers,
+            alarms: &self.alarms,
+            has_planned: self.plans > 0,
+            started_at: self.started_at,
             now,
-        ));
-        findings.extend(frozen.as_ref().map(|freeze| {
-            alarms::frozen(freeze, published.topology() != Some(&latest.plan.topology))
-        }));
-        let quarantine = Arc::new(self.review_quarantine(&findings, now));
+        };
+        findings.extend(review.own_findings().chain(self.hook.failure.clone()));
+        let quarantine = Arc::new(review.quarantine(&mut self.quarantine, &findings));
         findings.extend(quarantine.findings(&self.settings));
         Finding::collate(&mut findings);
         self.latest.plan.weigh_uplinks(&mut findings);
         let findings = findings.into();
-        self.observe(&findings, now);
+        review.record(&mut self.journal, &findings);
+        let due = quarantine.nodes.values().filter_map(|entry| entry.due);
+        self.timers.snapshot = due.fold(self.timers.snapshot, Ord::min);
         let Self {
             settings, planner: Planner { inventory, .. }, published, latest, alarms, ..
         } = &*self;

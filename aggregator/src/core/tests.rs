@@ -257,19 +257,6 @@ fn the_hook_is_owed_until_it_succeeds_or_is_forgiven() {
 }
 
 #[test]
-fn an_aggregator_that_does_not_lead_stores_and_publishes_nothing() {
-    let mut rig = Rig::with_a_revision();
-    let commits = rig.commits.len();
-    rig.feed(Input::Leads(false));
-    rig.say(&["n[1-3]", "n4"]);
-    assert!(rig.command(Command::Edit(Edit::Repack)).is_err());
-    assert_eq!((rig.commits.len(), rig.published.len()), (commits, 1));
-    rig.feed(Input::Leads(true));
-    rig.wait(1);
-    assert_eq!(rig.published.len(), 2);
-}
-
-#[test]
 fn a_restored_state_waits_for_its_sources_and_nearly_all_of_its_agents() {
     let report = |node| NodeReport { host: Some(Host::default().into()), ..NodeReport::new(node) };
     let mut rig = Rig::new(Settings::default());

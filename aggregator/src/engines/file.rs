@@ -10,14 +10,17 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use futures::{FutureExt, future::BoxFuture};
-use topofleet_common::service::{Backoff, PUBLIC, mode_of_copy, write_if_changed};
+use topofleet_common::service::{Backoff, PUBLIC, mode_of_copy};
 use topofleet_topology::{
     Finding, Kind, Severity, Subject, Topology,
     slurm::{Cluster, Format, HEADER, Version},
 };
 
 use super::{Engine, EngineLink, slurm};
-use crate::core::{EngineId, EngineStatus, SlurmTarget};
+use crate::{
+    core::{EngineId, EngineStatus, SlurmTarget},
+    fence::Fence,
+};
 
 /// How soon a file that someone changed or removed is put right.
 const RECHECK: Duration = Duration::from_secs(60);
@@ -43,20 +46,20 @@ impl Engine for Config {
 async fn run(config: Config, mut link: EngineLink) {
     let config = Arc::new(config);
     let mut backoff = Backoff::new(Duration::from_secs(2), RECHECK);
-    let (mut applied, mut cluster) = (None, None::<Cluster>);
+    let (mut applied, mut cluster) = (None, link.last_cluster.take().map(Arc::unwrap_or_clone));
     loop {
         let mut pause = RECHECK;
         let latest = link.revisions.borrow_and_update().clone();
         if let Some(revision) = latest {
             let (number, shared) = (revision.number, config.clone());
             let frozen = link.findings.borrow().all.iter().any(|it| it.kind == Kind::Frozen);
-            let known = cluster.clone();
+            let (known, fence) = (cluster.clone(), link.fence.clone());
             let mut write = tokio::task::spawn_blocking(move || {
                 let cluster = match known {
                     Some(known) if frozen && describes(&known, &revision.topology) => Some(known),
                     known => shared.cluster_of(&revision.topology, known),
                 };
-                shared.write(&revision.topology, cluster)
+                shared.write(&revision.topology, cluster, &fence)
             });
             let outcome = match tokio::time::timeout(RECHECK, &mut write).await {
                 Ok(outcome) => outcome,
@@ -104,11 +107,12 @@ impl Config {
         &self,
         topology: &Topology,
         cluster: Option<Cluster>,
+        fence: &Fence,
     ) -> Result<(Vec<Finding>, SlurmTarget)> {
         let rendered = self.slurm.render(topology, self.format, cluster.as_ref())?;
         check_replaceable(&self.path)?;
-        keep_foreign_file(&self.path)?;
-        write_if_changed(&self.path, rendered.text.as_bytes(), PUBLIC)?;
+        keep_foreign_file(&self.path, fence)?;
+        fence.write(&self.path, rendered.text.as_bytes(), PUBLIC)?;
         let version = self.slurm.version.unwrap_or(Version::NEWEST);
         Ok((rendered.findings, SlurmTarget { version, cluster }))
     }
@@ -160,12 +164,12 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
 }
 
 /// Copies a site's own file aside, once, before it is first replaced.
-fn keep_foreign_file(path: &Path) -> Result<()> {
+fn keep_foreign_file(path: &Path, fence: &Fence) -> Result<()> {
     let copy = path.with_added_extension("before-topofleet");
     if path.is_file() && !copy.exists() {
         let content = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
         if !content.is_empty() && !content.starts_with(HEADER.as_bytes()) {
-            write_if_changed(&copy, &content, mode_of_copy(path))?;
+            fence.write(&copy, &content, mode_of_copy(path))?;
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::BoxFuture;
 use tokio::sync::watch;
-use topofleet_topology::{Finding, ScheduledNode};
+use topofleet_topology::{Finding, ScheduledNode, slurm::Cluster};
 
 use crate::{
     Events,
@@ -18,6 +18,7 @@ use crate::{
         Content, EngineId, EngineStatus, Event, Revision, Scheduler, Silence, SourceId,
         drains::{Orders, Services},
     },
+    fence::Fence,
 };
 
 /// An engine as it is configured.
@@ -49,6 +50,10 @@ pub struct EngineLink {
     /// What the quarantine asks of each scheduler.
     pub orders: watch::Receiver<BTreeMap<Scheduler, Orders>>,
     pub events: Events,
+    /// To be asked just before each write.
+    pub fence: Fence,
+    /// What slurm.conf said when a file was last published, before the start.
+    pub last_cluster: Option<Arc<Cluster>>,
 }
 
 impl EngineLink {

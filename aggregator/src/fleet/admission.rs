@@ -19,6 +19,7 @@ use super::{
     Agent, Shared, ask,
     listener::Slot,
     quic::{Connection, Stream},
+    relay::{Call, Knock},
     session::Session,
     trust::{Credential, PublicKey, now},
     upkeep,
@@ -100,6 +101,9 @@ impl Arrival<'_> {
     async fn admit(&mut self) -> Result<(), End> {
         let mut stream = Stream::accept(&self.connection).await?;
         let first = stream.next(CONTROL_LIMIT).await?;
+        if first.tag == Knock::TAG {
+            return Ok(Call::admit(self.shared, first.decode()?, stream)?);
+        }
         if first.tag == Enrol::TAG {
             self.enrol(first.decode()?, &stream).await?;
         } else {

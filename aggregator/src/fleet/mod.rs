@@ -9,6 +9,7 @@ mod listener;
 mod notices;
 mod probes;
 mod quic;
+pub mod relay;
 mod session;
 mod tls;
 pub mod trust;
@@ -19,7 +20,7 @@ use std::{
     fmt,
     net::SocketAddr,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -72,6 +73,7 @@ struct Shared {
     events: Events,
     findings: watch::Sender<Vec<Finding>>,
     store: Arc<tokio::sync::Mutex<Store>>,
+    calls: OnceLock<tokio::sync::mpsc::Sender<relay::Call>>,
     state: Mutex<State>,
 }
 
@@ -132,6 +134,7 @@ impl Fleet {
             events,
             findings: watch::Sender::default(),
             store: Arc::new(store.into()),
+            calls: OnceLock::new(),
             state: Mutex::new(State {
                 registry,
                 agents: HashMap::new(),

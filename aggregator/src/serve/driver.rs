@@ -11,21 +11,27 @@ use std::{
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use topofleet_common::service::systemd::Watchdog;
+use topofleet_topology::slurm::Cluster;
 
 use super::{notify::News, screen::Screen};
 use crate::{
     api::Request,
     clock::Clock,
     config::Config,
-    core::{Commit, Effect, Event, Input, Outcome, Reporter, Revision, State, StoreFailure},
+    core::{
+        Commit, Effect, EngineId, Event, Input, Outcome, Reporter, Revision, State, StoreFailure,
+    },
+    fence::Fence,
     fleet::Fleet,
     sources::sweep,
-    store::{self, Store},
+    store::{self, SharedStore},
 };
 
 /// Events taken between two looks at the timers and the commands.
 const BATCH: usize = 1024;
 const DAMAGE_LOOK: Duration = Duration::from_secs(5);
+/// The name under which the store keeps what slurm.conf last said.
+pub const LAST_CLUSTER: &str = "slurm-conf";
 
 pub struct Driver {
     pub state: State,
@@ -37,18 +43,21 @@ pub struct Driver {
 pub struct Effects {
     pub config: watch::Receiver<Arc<Config>>,
     pub clock: Clock,
-    pub store: Store,
+    pub store: SharedStore,
+    pub fence: Fence,
     pub fleet: Fleet,
     pub sweeps: sweep::Handle,
     pub rescans: watch::Sender<()>,
     pub revisions: watch::Sender<Option<Arc<Revision>>>,
     pub requests: mpsc::WeakSender<Request>,
     pub checkpoint: Option<JoinHandle<()>>,
+    /// As it is stored.
+    pub last_cluster: Option<Arc<Cluster>>,
     pub news: broadcast::Sender<News>,
 }
 
 impl Driver {
-    /// When it ends, it closes `revisions` and frees the state folder.
+    /// When it ends, it closes `revisions`.
     pub fn run(
         mut self,
         mut events: mpsc::Receiver<Event>,
@@ -63,7 +72,7 @@ impl Driver {
         while !stop.is_cancelled() {
             if damage_look <= clock.now() {
                 damage_look = clock.now() + DAMAGE_LOOK;
-                if self.effects.store.check_files().is_err() {
+                if self.effects.store.lock().check_files().is_err() {
                     self.feed(Input::DatabaseGone);
                 }
                 self.feed(Input::DamagedCopy(self.effects.damaged_copy()));
@@ -87,8 +96,13 @@ impl Driver {
                 }
             });
             for mut event in batch.drain(..) {
-                if let Event::SourceRead { at, .. } = &mut event {
-                    *at = clock.observed(*at);
+                match &mut event {
+                    Event::SourceRead { at, .. } => *at = clock.observed(*at),
+                    Event::Engine { engine: EngineId::File(_), status } => {
+                        let cluster = status.slurm.as_ref().and_then(|it| it.cluster.as_ref());
+                        cluster.into_iter().for_each(|it| self.effects.keep_cluster(it));
+                    }
+                    _ => {}
                 }
                 self.feed(Input::Event(event));
             }
@@ -99,7 +113,9 @@ impl Driver {
                 let _ = reply.send(outcome.unwrap_or(Ok(0)));
             }
         }
-        self.feed(Input::Stop);
+        if self.effects.fence.holds() {
+            self.feed(Input::Stop);
+        }
         self.effects.finish_checkpoint();
     }
 
@@ -135,7 +151,7 @@ impl Effects {
         match effect {
             Effect::Store(commit) => return Some(Input::Stored(self.commit(*commit))),
             Effect::Load(number) => {
-                let found = self.store.revision(number).map_err(|error| format!("{error:#}"));
+                let found = self.store.lock().revision(number).map_err(|it| format!("{it:#}"));
                 return Some(Input::Loaded(number, found));
             }
             Effect::Publish(revision) => drop(self.revisions.send_replace(Some(revision))),
@@ -149,8 +165,9 @@ impl Effects {
             Effect::Ports(node, report) => self.sweeps.agent_changed(node, report.as_ref()),
             Effect::RunHook(nodes) => {
                 let (config, requests) = (self.config.borrow().clone(), self.requests.clone());
+                let fence = self.fence.clone();
                 tokio::spawn(async move {
-                    let ran = config.hooks.run_left_domain(&nodes).await;
+                    let ran = fence.guard(config.hooks.run_left_domain(&nodes)).await?;
                     let ended = Input::HookEnded(nodes, ran.map_err(|error| format!("{error:#}")));
                     requests.upgrade()?.send((ended, oneshot::channel().0)).await.ok()
                 });
@@ -179,14 +196,26 @@ impl Effects {
         }
         commit.journal.replacements.iter_mut().for_each(|(at, _)| *at = self.clock.to_wall(*at));
         commit.journal.last_cables.values_mut().for_each(|(at, _)| *at = self.clock.to_wall(*at));
-        let history = self.config.borrow().history;
-        self.store.commit(&commit, history).map_err(|error| StoreFailure {
+        let (history, mut store) = (self.config.borrow().history, self.store.lock());
+        // A head with a standby makes way for it.
+        let stored = store.commit(&commit, history).inspect_err(|error| self.fence.fail(error));
+        stored.map_err(|error| StoreFailure {
             // Damage twice in a row is the disk's doing, and more copies would only fill it.
             emptied: store::is_damage(&error)
-                && (!commit.recovering || self.store.check_files().is_err())
-                && self.store.start_over(&error).is_ok(),
+                && (!commit.recovering || store.check_files().is_err())
+                && store.start_over(&error).is_ok(),
             cause: format!("{error:#}"),
         })
+    }
+
+    /// So that a start while slurm.conf cannot be read changes no published byte.
+    fn keep_cluster(&mut self, cluster: &Cluster) {
+        if self.last_cluster.as_deref() != Some(cluster) {
+            match self.store.lock().keep(LAST_CLUSTER, Some(cluster)) {
+                Ok(()) => self.last_cluster = Some(cluster.clone().into()),
+                Err(error) => tracing::warn!("{error:#}"),
+            }
+        }
     }
 
     fn damaged_copy(&self) -> Option<PathBuf> {

@@ -1,5 +1,5 @@
 //! Tells a site's hook and webhook of each warning. Each has a queue of its own, and a call that
-//! fails holds up only later news of the same finding.
+//! fails holds up only later news of the same finding. What still waits at a stop is stored.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -15,13 +15,16 @@ use tokio::{
     },
     time::Instant,
 };
+use tokio_util::sync::CancellationToken;
 use topofleet_common::service::Backoff;
 use topofleet_topology::{Finding, Kind, Severity, Subject};
 
 use crate::{
     api::{Handle, model::Notice},
     config::{Config, Hooks},
-    core::{Episode, Input, Reporter},
+    core::{Episode, Reporter},
+    fence::Fence,
+    store::SharedStore,
 };
 
 /// Of one snapshot each, which is minutes of them at the fastest.
@@ -71,62 +74,109 @@ impl Listener {
                 .about([Subject::Setting(self.key().into())])
         });
         let reporter = [Reporter::FindingHook, Reporter::Webhook][self as usize];
-        let _ = handle.send(Input::Findings(reporter, Vec::from_iter(finding))).await;
+        handle.report(reporter, Vec::from_iter(finding)).await;
+    }
+}
+
+pub struct Queue {
+    listener: Listener,
+    news: broadcast::Receiver<News>,
+    config: watch::Receiver<Arc<Config>>,
+    handle: Handle,
+    waiting: VecDeque<Waiting>,
+    /// In a row.
+    failures: usize,
+}
+
+impl Queue {
+    pub fn new(
+        listener: Listener,
+        news: broadcast::Receiver<News>,
+        config: watch::Receiver<Arc<Config>>,
+        handle: Handle,
+    ) -> Self {
+        Self { listener, news, config, handle, waiting: VecDeque::new(), failures: 0 }
     }
 
-    /// Ends when the core has, and nothing is due.
-    pub async fn run(
-        self,
-        mut news: broadcast::Receiver<News>,
-        mut config: watch::Receiver<Arc<Config>>,
-        handle: Handle,
-    ) {
-        let (mut queue, mut failures) = (VecDeque::<Waiting>::new(), 0);
+    /// Ends when the core has and nothing is due, or at `last_call`.
+    pub async fn run(mut self, store: SharedStore, fence: Fence, last_call: CancellationToken) {
+        let (key, clock) = (self.listener.key(), self.handle.clock);
+        // They are removed at once: told again after a crash, they could undo later news.
+        let take = store.with(move |store| match store.kept::<Vec<Episode>>(key) {
+            Some(kept) => store.keep(key, None::<&()>).map(|()| kept),
+            None => Ok(Vec::new()),
+        });
+        let kept = take.await.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+        self.add(&Vec::from_iter(
+            kept.iter().map(|it| it.with_times(|at| clock.observed(at)).into()),
+        ));
+
+        last_call.run_until_cancelled(fence.guard(self.call_all())).await;
+
+        while let Ok(episodes) = self.news.try_recv() {
+            self.add(&episodes);
+        }
+        let left = self.waiting.iter().map(|it| it.episode.with_times(|at| clock.to_wall(at)));
+        let left: Vec<_> = left.collect();
+        if !left.is_empty()
+            && let Err(error) = store.with(move |store| store.keep(key, Some(&left))).await
+        {
+            tracing::warn!("`{key}` will not be told of the findings that were waiting: {error:#}");
+        }
+    }
+
+    async fn call_all(&mut self) {
         loop {
-            let next = next_due(&queue);
-            let wait = tokio::time::sleep_until(next.map_or_else(Instant::now, |at| queue[at].due));
-            let is_due = next.is_some_and(|at| queue[at].due <= Instant::now());
+            let next = next_due(&self.waiting);
+            let due = next.map_or_else(Instant::now, |at| self.waiting[at].due);
+            let is_due = next.is_some() && due <= Instant::now();
+            let has_news = !self.news.is_empty();
             tokio::select! {
                 biased;
-                arrived = news.recv(), if !is_due || !news.is_empty() => match arrived {
-                    Ok(episodes) => self.add(&mut queue, &episodes),
+                arrived = self.news.recv(), if !is_due || has_news => match arrived {
+                    Ok(episodes) => self.add(&episodes),
                     Err(RecvError::Lagged(_)) => self.warn_of_loss(),
                     Err(RecvError::Closed) => return,
                 },
-                Ok(()) = config.changed() => {
-                    queue.iter_mut().for_each(|it| it.due = Instant::now());
-                    if std::mem::take(&mut failures) >= FAILURES_TO_REPORT {
-                        self.report(&handle, None).await;
-                    }
+                Ok(()) = self.config.changed() => {
+                    self.waiting.iter_mut().for_each(|it| it.due = Instant::now());
+                    self.forgive().await;
                 }
-                () = wait, if next.is_some() => {
-                    let (at, config) = (next.unwrap_or_default(), config.borrow().clone());
-                    let episode = queue[at].episode.with_times(|it| handle.clock.to_wall(it));
-                    let Err(error) = self.call(&config.hooks, &Notice::from(&episode)).await else {
-                        queue.remove(at);
-                        if std::mem::take(&mut failures) >= FAILURES_TO_REPORT {
-                            self.report(&handle, None).await;
-                        }
-                        continue;
-                    };
-                    let failed = &mut queue[at];
-                    failed.attempts += 1;
-                    failed.due = Instant::now() + failed.pauses.next_delay();
-                    if failed.attempts == ATTEMPTS {
-                        tracing::warn!("`{}` was not told of {}: {error:#}", self.key(), failed.id);
-                        queue.remove(at);
-                    }
-                    failures += 1;
-                    if failures == FAILURES_TO_REPORT {
-                        self.report(&handle, Some(format!("{error:#}"))).await;
-                    }
+                () = tokio::time::sleep_until(due), if next.is_some() => {
+                    self.call(next.unwrap_or_default()).await;
                 }
             }
         }
     }
 
-    fn add(self, queue: &mut VecDeque<Waiting>, episodes: &[Arc<Episode>]) {
-        let due = Instant::now();
+    async fn call(&mut self, at: usize) {
+        let (listener, config) = (self.listener, self.config.borrow().clone());
+        let episode = self.waiting[at].episode.with_times(|it| self.handle.clock.to_wall(it));
+        let Err(error) = listener.call(&config.hooks, &Notice::from(&episode)).await else {
+            self.waiting.remove(at);
+            return self.forgive().await;
+        };
+        let failed = &mut self.waiting[at];
+        failed.attempts += 1;
+        failed.due = Instant::now() + failed.pauses.next_delay();
+        if failed.attempts == ATTEMPTS {
+            tracing::warn!("`{}` was not told of {}: {error:#}", listener.key(), failed.id);
+            self.waiting.remove(at);
+        }
+        self.failures += 1;
+        if self.failures == FAILURES_TO_REPORT {
+            listener.report(&self.handle, Some(format!("{error:#}"))).await;
+        }
+    }
+
+    async fn forgive(&mut self) {
+        if std::mem::take(&mut self.failures) >= FAILURES_TO_REPORT {
+            self.listener.report(&self.handle, None).await;
+        }
+    }
+
+    fn add(&mut self, episodes: &[Arc<Episode>]) {
+        let (due, queue) = (Instant::now(), &mut self.waiting);
         queue.extend(episodes.iter().map(|episode| Waiting {
             id: episode.finding.id(),
             episode: episode.clone(),
@@ -139,8 +189,9 @@ impl Listener {
         }
     }
 
-    fn warn_of_loss(self) {
-        tracing::warn!("`{}` is too far behind, and misses the oldest findings", self.key());
+    fn warn_of_loss(&self) {
+        let key = self.listener.key();
+        tracing::warn!("`{key}` is too far behind, and misses the oldest findings");
     }
 }
 

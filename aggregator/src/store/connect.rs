@@ -56,17 +56,25 @@ pub(super) fn to_write(folder: &Path) -> Result<Connection> {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA journal_size_limit = 8388608;",
         )?;
-        if format == 0 {
-            connection.execute_batch(&format!(
-                "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID};
-                 PRAGMA user_version = 1; COMMIT;"
-            ))?;
-        }
-        connection.execute_batch(&format!("BEGIN; {} COMMIT;", journal::SCHEMA))?;
-        super::migrate::from(format, &connection)?;
-        anyhow::Ok(connection)
+        with_tables(connection, format)
     };
     open().with_context(|| format!("opening {}", path.display()))
+}
+
+pub(super) fn in_memory() -> Result<Connection> {
+    with_tables(Connection::open_in_memory()?, 0)
+}
+
+fn with_tables(connection: Connection, format: i32) -> Result<Connection> {
+    if format == 0 {
+        connection.execute_batch(&format!(
+            "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID};
+             PRAGMA user_version = 1; COMMIT;"
+        ))?;
+    }
+    connection.execute_batch(&format!("BEGIN; {} COMMIT;", journal::schema()))?;
+    super::migrate::from(format, &connection)?;
+    Ok(connection)
 }
 
 /// Every release's backups have no write-ahead log until they are first opened to write.

@@ -16,26 +16,6 @@ use crate::{
     core::{Episode, JournalChanges, StoredJournal},
 };
 
-/// The index has all that pruning reads.
-pub(super) const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS episodes (number INTEGER PRIMARY KEY,
-        began INTEGER NOT NULL, ended INTEGER NOT NULL, bytes INTEGER NOT NULL, value TEXT NOT NULL
-    ) STRICT;
-    CREATE INDEX IF NOT EXISTS episodes_by_end ON episodes (ended, bytes);
-    CREATE TABLE IF NOT EXISTS replacements (number INTEGER PRIMARY KEY,
-        began INTEGER NOT NULL, ended INTEGER NOT NULL, bytes INTEGER NOT NULL, value TEXT NOT NULL
-    ) STRICT;
-    CREATE INDEX IF NOT EXISTS replacements_by_end ON replacements (ended, bytes);
-    CREATE TABLE IF NOT EXISTS last_cables (number INTEGER PRIMARY KEY,
-        began INTEGER NOT NULL, ended INTEGER NOT NULL, bytes INTEGER NOT NULL, value TEXT NOT NULL
-    ) STRICT;
-    CREATE INDEX IF NOT EXISTS last_cables_by_end ON last_cables (ended, bytes);
-    CREATE TABLE IF NOT EXISTS outages (number INTEGER PRIMARY KEY,
-        began INTEGER NOT NULL, ended INTEGER NOT NULL, bytes INTEGER NOT NULL, value TEXT NOT NULL
-    ) STRICT;
-    CREATE INDEX IF NOT EXISTS outages_by_end ON outages (ended, bytes);
-    CREATE TABLE IF NOT EXISTS missing_parts (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
-";
 /// The end of an episode that has none yet.
 const OPEN: Timestamp = Timestamp(i64::MAX as u64);
 /// The single that says from when on nothing has been dropped.
@@ -48,6 +28,19 @@ const SHARES: [(&str, i64, bool); 4] = [
     ("outages", 1, true),
     ("last_cables", 3, false),
 ];
+
+/// Each index has all that pruning reads.
+pub(super) fn schema() -> String {
+    let timed = SHARES.map(|(table, ..)| {
+        format!(
+            "CREATE TABLE IF NOT EXISTS {table} (number INTEGER PRIMARY KEY, began INTEGER NOT NULL,
+                 ended INTEGER NOT NULL, bytes INTEGER NOT NULL, value TEXT NOT NULL) STRICT;
+             CREATE INDEX IF NOT EXISTS {table}_by_end ON {table} (ended, bytes);"
+        )
+    });
+    timed.concat()
+        + "CREATE TABLE IF NOT EXISTS missing_parts (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;"
+}
 
 fn column(time: Timestamp) -> i64 {
     time.min(OPEN).0.cast_signed()

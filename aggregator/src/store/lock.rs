@@ -14,6 +14,7 @@ use topofleet_common::service::{PRIVATE, create_private_dir};
 
 pub(super) const FILE: &str = "lock";
 const DAEMON: &str = "topofleet serve";
+const WITH_STANDBY: &str = "topofleet serve with a standby";
 /// A command holds the lock for seconds at most.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// A daemon's note may be left from a crash, until the new holder has written its own.
@@ -22,6 +23,8 @@ const NOTE_SETTLES: Duration = Duration::from_millis(200);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Daemon,
+    /// A daemon that is one of several heads.
+    Head,
     Command,
 }
 
@@ -34,7 +37,7 @@ pub struct Served {
 }
 
 #[derive(Debug)]
-pub(super) struct Lock(File);
+pub(super) struct Lock(File, pub Role);
 
 impl Lock {
     /// Creates the folder if need be, and waits for a command but not for a daemon.
@@ -60,12 +63,16 @@ impl Lock {
             }
             thread::sleep(Duration::from_millis(20));
         }
-        let who = if role == Role::Daemon { DAEMON } else { "a topofleet command" };
+        let who = match role {
+            Role::Daemon => DAEMON,
+            Role::Head => WITH_STANDBY,
+            Role::Command => "a topofleet command",
+        };
         let host = nix::unistd::gethostname().unwrap_or_default();
         let note = format!("{who} (process {} on {})\n", std::process::id(), host.display());
         // The note only explains the lock, so a full disk must not stop the holder.
         let _ = file.set_len(0).and_then(|()| file.write_all(note.as_bytes()));
-        Ok(Self(file))
+        Ok(Self(file, role))
     }
 }
 
@@ -77,8 +84,16 @@ impl Drop for Lock {
 
 /// Whether a running daemon owns the folder.
 pub fn is_served(folder: &Path) -> bool {
+    is_held_by(folder, DAEMON)
+}
+
+pub fn is_served_with_standby(folder: &Path) -> bool {
+    is_held_by(folder, WITH_STANDBY)
+}
+
+fn is_held_by(folder: &Path, who: &str) -> bool {
     let path = folder.join(FILE);
-    fs::read_to_string(&path).is_ok_and(|holder| holder.starts_with(DAEMON))
+    fs::read_to_string(&path).is_ok_and(|holder| holder.starts_with(who))
         && File::open(&path)
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

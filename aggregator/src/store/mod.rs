@@ -2,6 +2,7 @@
 //!
 //! Each row holds one JSON value, and a commit writes only the rows that changed.
 
+mod checkpoint;
 mod connect;
 mod deflated;
 mod journal;
@@ -13,6 +14,8 @@ mod outages;
 mod packed;
 mod read;
 mod recovery;
+mod replica;
+mod rows;
 #[cfg(test)]
 mod tests;
 mod witness;
@@ -25,10 +28,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use checkpoint::write_checkpoint;
 use lock::Lock;
-pub use lock::{Role, Served, is_served};
+pub use lock::{Role, Served, is_served, is_served_with_standby};
 pub use outages::Outage;
-pub use recovery::{damaged_copies, is_damage, write_checkpoint};
+pub use recovery::{damaged_copies, is_damage};
+use replica::Sharing;
+pub use replica::{Origin, Replica, SharedStore};
+pub use rows::beside;
 use rusqlite::Connection;
 use serde::Deserialize;
 use topofleet_topology::Ledger;
@@ -83,20 +90,23 @@ pub struct Store {
     witness: Option<Witness>,
     /// Of the database and its log, as the daemon opened them.
     inodes: Option<[u64; 2]>,
+    sharing: Sharing,
     /// Last, so that it outlives the connection.
     lock: Option<Lock>,
 }
 
 impl Store {
     fn new(connection: Connection, folder: &Path, lock: Option<Lock>) -> Self {
-        let (ledger, witness, inodes) = Default::default();
-        Self { connection, folder: folder.into(), ledger, revision: None, witness, inodes, lock }
+        let (ledger, revision, witness, inodes, sharing) = Default::default();
+        Self { connection, folder: folder.into(), ledger, revision, witness, inodes, sharing, lock }
     }
 
     /// Locks the folder and opens its database, creating both if need be.
     pub fn open(folder: &Path, role: Role) -> Result<Self> {
         let lock = Lock::take(folder, role)?;
-        Ok(Self::new(connect::to_write(folder)?, folder, Some(lock)))
+        let mut store = Self::new(connect::to_write(folder)?, folder, Some(lock));
+        store.note_mark().with_context(|| format!("reading {}", store.path().display()))?;
+        Ok(store)
     }
 
     /// Safe beside a running daemon, and in a folder that cannot be written.
@@ -128,5 +138,6 @@ impl Store {
 /// Whether the store gives a file of the state folder this name.
 pub fn uses_name(name: &str) -> bool {
     name.starts_with(DATABASE)
-        || [lock::FILE, recovery::CHECKPOINT, witness::WITNESS].contains(&name)
+        || checkpoint::FILES.contains(&name)
+        || [lock::FILE, witness::WITNESS].contains(&name)
 }

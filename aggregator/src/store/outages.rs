@@ -33,13 +33,13 @@ pub(super) fn note_stop(sql: &Connection) -> Result<()> {
 }
 
 impl Store {
-    /// A full disk must not stop the start.
-    pub(super) fn note_start(&self) {
+    /// A full disk must not stop the start. A standby knows until when the last leader was `alive`.
+    pub(super) fn note_start(&self, alive: Timestamp) {
         let note = || {
             let (sql, now) = (self.connection.unchecked_transaction()?, wall_time());
             if let Some(latest) = self.single::<Option<Latest>>(LATEST)? {
                 let (began, crashed) = match latest {
-                    Latest::Started(at) => (at.max(self.single("time")?), true),
+                    Latest::Started(at) => (at.max(self.single("time")?).max(alive), true),
                     Latest::Stopped(at) => (at, false),
                 };
                 let outage = Outage { began: began.min(now), ended: now, crashed };

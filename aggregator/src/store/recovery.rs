@@ -9,42 +9,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode, config::DbConfig};
-use serde::{Deserialize, Serialize};
-use topofleet_common::service::{PRIVATE, write_if_changed};
+use topofleet_common::Timestamp;
 
-use super::{DATABASE, FORMAT, LOG, Lock, Role, Store, Witness, connect, lock, write::put};
+use super::{DATABASE, LOG, Lock, Role, Store, Witness, checkpoint, connect, lock, write::put};
 use crate::{
     clock::wall_time,
-    core::{Checkpoint, Mishap, Stored},
+    core::{Mishap, Stored},
 };
-
-pub(super) const CHECKPOINT: &str = "spare.json";
-
-#[derive(Serialize)]
-struct Versioned {
-    format: i32,
-    #[serde(flatten)]
-    checkpoint: Checkpoint,
-}
-
-pub fn write_checkpoint(folder: &Path, checkpoint: Checkpoint) -> Result<()> {
-    let json = serde_json::to_vec(&Versioned { format: FORMAT, checkpoint })?;
-    write_if_changed(&folder.join(CHECKPOINT), &json, PRIVATE).map(drop)
-}
-
-/// `None` if there is none that can be used.
-fn read_checkpoint(folder: &Path) -> Option<Checkpoint> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: i32,
-    }
-    let path = folder.join(CHECKPOINT);
-    let json = fs::read(&path).ok()?;
-    let read = serde_json::from_slice(&json).and_then(|Header { format }| {
-        (format <= FORMAT).then(|| serde_json::from_slice(&json)).transpose()
-    });
-    read.inspect_err(|error| tracing::error!("reading {}: {error}", path.display())).ok()?
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -90,37 +61,58 @@ pub fn damaged_copies(folder: &Path) -> Vec<PathBuf> {
 impl Store {
     /// Opens and loads the database for a daemon. A damaged one is put aside for an empty one.
     pub fn open_or_recover(folder: &Path) -> Result<(Self, Stored)> {
-        let lock = Lock::take(folder, Role::Daemon)?;
+        let mut store = Self::open_checked(folder, Role::Daemon)?;
+        let start = |store: &mut Self| store.load().and_then(|it| store.start(it, Timestamp(0)));
+        let stored = match start(&mut store) {
+            Err(error) if is_damage(&error) => {
+                store.put_aside(&error)?;
+                start(&mut store)
+            }
+            started => started,
+        };
+        Ok((store, stored?))
+    }
+
+    /// Opens the database for a daemon. One that SQLite or the witness finds fault with is put aside.
+    pub fn open_checked(folder: &Path, role: Role) -> Result<Self> {
+        let lock = Lock::take(folder, role)?;
         let mut store = Self::new(Connection::open_in_memory()?, folder, Some(lock));
         // This comes first, because opening a backup can rewrite the witness.
-        let loaded = store.check_and_load();
-        let witness = Witness::read(folder).inspect_err(|error| tracing::error!("{error:#}"));
-        let witness_is_damaged = witness.is_err();
-        store.witness = witness.unwrap_or_default();
-        let mut stored = match loaded {
-            Err(error) if is_damage(&error) => store.start_over(&error).map(|()| Stored::default()),
-            loaded => loaded,
+        let checked = store.connect_and_check();
+        store.witness = Witness::read(folder).unwrap_or_default();
+        match checked {
+            Err(error) if is_damage(&error) => store.put_aside(&error),
+            checked => checked,
         }?;
-        let serial = store.single("serial")?;
+        Ok(store)
+    }
+
+    /// Completes what [`Self::load`] gave, and notes that a daemon goes on from it. The last one is
+    /// known to have been running at `alive`.
+    pub fn start(&mut self, mut stored: Stored, alive: Timestamp) -> Result<Stored> {
+        self.note_start(alive);
+        stored.journal = self.open_journal()?;
+        let serial = self.single("serial")?;
+        let witness = Witness::read(&self.folder).inspect_err(|error| tracing::error!("{error:#}"));
         if stored.published.is_none() {
-            let has_run = witness_is_damaged || !damaged_copies(folder).is_empty();
-            store.recover(&mut stored, has_run);
+            let has_run = witness.is_err() || !damaged_copies(&self.folder).is_empty();
+            self.recover(&mut stored, has_run);
         }
         // A crash may have come between a commit and its witness.
-        let is_behind = store.witness.as_ref().is_none_or(|witness| witness.serial < serial);
+        let is_behind = self.witness.as_ref().is_none_or(|witness| witness.serial < serial);
         if is_behind || stored.mishap.is_none() {
             let revision = stored.published.as_ref().map(|(revision, _)| revision.number);
             // That there has been a revision must outlast the next restart too.
             let revision = revision.or(stored.mishap.and(Some(0)));
             let witness = Witness { serial, revision, controls: stored.controls.clone() };
-            store.witness.insert(witness).write(folder);
+            self.witness.insert(witness).write(&self.folder);
         }
-        Ok((store, stored))
+        Ok(stored)
     }
 
     /// Takes what the checkpoint and the witness have, for a database with no revision.
     fn recover(&self, stored: &mut Stored, has_run: bool) {
-        let mut checkpoint = read_checkpoint(&self.folder);
+        let mut checkpoint = checkpoint::read(&self.folder);
         let is_forgotten = match (&self.witness, &mut checkpoint) {
             (Some(Witness { revision: Some(last), .. }), Some(checkpoint)) => {
                 // An older one still has most names, and the numbers go on from the last.
@@ -132,7 +124,7 @@ impl Store {
             (_, Some(_)) => false,
         };
         if let Some(checkpoint) = checkpoint {
-            tracing::warn!("the database has no revision; going on from {CHECKPOINT}");
+            tracing::warn!("the database has no revision; going on from the checkpoint");
             stored.recover(checkpoint);
         }
         if let Some(witness) = &self.witness {
@@ -142,7 +134,7 @@ impl Store {
         stored.mishap = is_forgotten.then_some(Mishap::Forgotten);
     }
 
-    fn check_and_load(&mut self) -> Result<Stored> {
+    fn connect_and_check(&mut self) -> Result<()> {
         self.connection = connect::to_write(&self.folder)?;
         let check = || {
             let verdict: String =
@@ -151,13 +143,16 @@ impl Store {
         };
         check().with_context(|| format!("checking {}", self.path().display()))?;
         self.inodes = self.present_inodes();
-        let stored = self.load()?;
-        self.note_start();
-        Ok(Stored { journal: self.open_journal()?, ..stored })
+        let read = self.check_serial().and_then(|()| self.note_mark());
+        read.with_context(|| format!("reading {}", self.path().display()))
     }
 
     /// Fails if the database has lost a commit that its witness saw.
     pub(super) fn check_serial(&self) -> Result<()> {
+        // A checkpoint's rows, in memory, have no witness.
+        if self.connection.path().is_none_or(str::is_empty) {
+            return Ok(());
+        }
         // This is read first, because a running daemon writes it last.
         let Ok(Some(witness)) = Witness::read(&self.folder) else { return Ok(()) };
         let is_behind = self.single::<u64>("serial")? < witness.serial;
@@ -184,8 +179,15 @@ impl Store {
         Some([database.ino(), fs::metadata(self.folder.join(LOG)).ok()?.ino()])
     }
 
-    /// Moves the database aside as it is, and makes an empty one.
+    /// [`Self::put_aside`], for a daemon that is running.
     pub fn start_over(&mut self, damage: &anyhow::Error) -> Result<()> {
+        self.put_aside(damage)?;
+        self.note_start(Timestamp(0));
+        self.open_journal().map(drop)
+    }
+
+    /// Moves the database aside as it is, and makes an empty one.
+    pub fn put_aside(&mut self, damage: &anyhow::Error) -> Result<()> {
         let aside = format!("{DATABASE}.corrupt-{}", wall_time().0);
         // Even with nothing to keep, a copy stands for the loss. A folder that is gone fails here,
         // and the connection is kept for when it is mounted again.
@@ -193,7 +195,8 @@ impl Store {
             lock::create_owned(&self.folder.join(&aside))?;
         }
         if !self.folder.join(lock::FILE).exists() {
-            self.lock = Some(Lock::take(&self.folder, Role::Daemon)?);
+            let role = self.lock.as_ref().map_or(Role::Daemon, |lock| lock.1);
+            self.lock = Some(Lock::take(&self.folder, role)?);
         }
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         self.connection = Connection::open_in_memory()?;
@@ -212,7 +215,6 @@ impl Store {
         let serial = self.witness.as_ref().map(|witness| &witness.serial);
         put(&self.connection, "singles", "serial", serial)?;
         self.inodes = self.present_inodes();
-        self.note_start();
-        self.open_journal().map(drop)
+        Ok(())
     }
 }

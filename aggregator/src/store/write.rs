@@ -79,6 +79,7 @@ impl Store {
         if sql.total_changes() > rows_before || *stops {
             put(&sql, "singles", "time", Some(time))?;
         }
+        self.share(&sql, Vec::new())?;
         sql.commit()?;
         Ok(witness)
     }

@@ -20,10 +20,18 @@ pub const PUBLIC: u32 = 0o644;
 /// A new file gets `mode` whatever the umask. An existing one keeps its owner where that is allowed,
 /// and its mode unless `mode` is private. A symbolic link stays, and its target is replaced.
 pub fn write_if_changed(path: &Path, content: &[u8], mode: u32) -> Result<bool> {
-    replace(path, content, mode).with_context(|| format!("writing {}", path.display()))
+    write_if_allowed(path, content, mode, None)
 }
 
-fn replace(path: &Path, content: &[u8], mut mode: u32) -> io::Result<bool> {
+type Check<'a> = Option<&'a dyn Fn() -> io::Result<()>>;
+
+/// [`write_if_changed`], with a check that runs first, and again just before the file is replaced.
+pub fn write_if_allowed(path: &Path, content: &[u8], mode: u32, check: Check<'_>) -> Result<bool> {
+    replace(path, content, mode, check).with_context(|| format!("writing {}", path.display()))
+}
+
+fn replace(path: &Path, content: &[u8], mut mode: u32, check: Check<'_>) -> io::Result<bool> {
+    check.map_or(Ok(()), |check| check())?;
     if let Ok(old) = fs::metadata(path) {
         if !old.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -39,6 +47,11 @@ fn replace(path: &Path, content: &[u8], mut mode: u32) -> io::Result<bool> {
     let mut file = AtomicWriteFile::options().mode(mode).preserve_mode(false).open(&path)?;
     file.set_permissions(Permissions::from_mode(mode))?;
     file.write_all(content)?;
+    if let Some(check) = check {
+        // The slow part of the commit, so that only the rename follows the check.
+        file.sync_all()?;
+        check()?;
+    }
     file.commit()?;
     Ok(true)
 }

@@ -6,6 +6,8 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="topofleet"}', values: 1x1500 }
+      - { series: 'topofleet_leader{instance="head1"}', values: 1x60 0x1440 }
+      - { series: 'topofleet_leader{instance="head2"}', values: 0x61 1x1439 }
       - { series: topofleet_ready, values: 1x1500 }
       - { series: topofleet_frozen, values: 1x60 0x1440 }
       - { series: topofleet_awaiting_approval, values: 0x1500 }
@@ -30,6 +32,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="topofleet"}', values: 0x1500 }
+      - { series: topofleet_leader, values: 0x1500 }
       - { series: topofleet_ready, values: 0x1500 }
       - { series: topofleet_frozen, values: 1x1500 }
       - { series: topofleet_awaiting_approval, values: 1x1500 }
@@ -50,6 +53,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="TopofleetDown"}', value: 1 }
           - { labels: '{alertname="TopofleetNotReady"}', value: 1 }
+          - { labels: '{alertname="TopofleetNoLeader"}', value: 1 }
           - { labels: '{alertname="TopofleetCriticalFinding"}', value: 1 }
           - { labels: '{alertname="TopofleetWarningFinding"}', value: 1 }
           - { labels: '{alertname="TopofleetDyingLink"}', value: 1 }

@@ -105,13 +105,13 @@ fn stale_evidence_is_not_published_after_the_database_is_lost() {
 }
 
 #[test]
-fn with_its_spare_lost_too_nothing_is_published_until_approved() {
+fn with_its_checkpoint_lost_too_nothing_is_published_until_approved() {
     let scribble: Damage = |path| edit(path, |bytes| bytes.fill(b'x'));
     let delete: Damage = |path| fs::remove_file(path).unwrap();
     for (lose, names) in [
-        (scribble, &["topofleet.db", "spare.json"][..]),
-        (scribble, &["topofleet.db", "spare.json", "last-commit"]),
-        (delete, &["topofleet.db", "spare.json"]),
+        (scribble, &["topofleet.db", "checkpoint"][..]),
+        (scribble, &["topofleet.db", "checkpoint", "last-commit"]),
+        (delete, &["topofleet.db", "checkpoint"]),
     ] {
         let mut site = Site::of_racks(2);
         let mut aggregator = site.serve_files();
@@ -149,7 +149,7 @@ fn a_lost_or_damaged_log_brings_back_no_old_revision_and_ends_no_freeze() {
         let mut site = Site::of_racks(2);
         let mut aggregator = site.serve_files();
         assert!(aggregator.process.terminate().success());
-        let old_spare = fs::read(site.path("state/spare.json")).unwrap();
+        let old_checkpoint = fs::read(site.path("state/checkpoint")).unwrap();
         site.cluster.recable(0, 1);
         site.write_dump();
         aggregator.restart();
@@ -158,7 +158,7 @@ fn a_lost_or_damaged_log_brings_back_no_old_revision_and_ends_no_freeze() {
         aggregator.ask(["freeze", "--reason", "work"]).success();
         aggregator.process.kill();
         lose(&site.path("state/topofleet.db-wal"));
-        write(site.path("state/spare.json"), old_spare);
+        write(site.path("state/checkpoint"), old_checkpoint);
 
         let backup = ["backup", &site.file("copy"), "--state-dir", &site.file("state")];
         assert!(topofleet(backup).refusal().contains("lacks its latest changes"));
@@ -175,12 +175,12 @@ fn a_lost_or_damaged_log_brings_back_no_old_revision_and_ends_no_freeze() {
 
 #[test]
 fn a_database_that_is_deleted_under_the_aggregator_is_reported_and_written_again() {
-    for names in [&["topofleet.db"][..], &["topofleet.db-wal", "spare.json", "last-commit", "lock"]]
+    for names in [&["topofleet.db"][..], &["topofleet.db-wal", "checkpoint", "last-commit", "lock"]]
     {
         let site = Site::of_racks(2);
         let mut aggregator = site.serve_files();
         let (revision, before) = (aggregator.settled(), site.outputs());
-        wait_for("the spare", || site.path("state/spare.json").exists());
+        wait_for("the checkpoint", || site.path("state/checkpoint").exists());
         names.iter().for_each(|name| fs::remove_file(aggregator.state_dir.join(name)).unwrap());
         aggregator.wait_for_finding("database-damaged");
         wait_for("the new database", || aggregator.settled() > revision);

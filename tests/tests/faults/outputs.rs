@@ -85,6 +85,9 @@ fn a_published_file_keeps_to_its_revision_whatever_becomes_of_slurm_conf() {
         aggregator.restart();
         wait_for("the file again", || file.exists());
         assert_eq!(fs::read_to_string(&file).unwrap(), before, "{text:?}");
+        aggregator.settled();
+        let export = aggregator.ask(["export"]).json();
+        assert!(export["outputs"]["slurm-cluster"].is_object(), "the last good one is forgotten");
     }
 }
 

@@ -74,6 +74,8 @@ fn run_engine(site: &Site, topologies: &[&Topology]) -> Duration {
             orders: watch::Sender::default().subscribe(),
             revisions,
             events,
+            fence: Default::default(),
+            last_cluster: None,
         },
     ));
     for (number, &topology) in (1..).zip(topologies) {

@@ -77,7 +77,7 @@ fn every_documented_route_answers_as_documented() {
             checked += usize::from(!schema.is_null());
         }
     }
-    assert_eq!(checked, 25);
+    assert_eq!(checked, 28);
     for (request, code) in [
         ("GET /api/v1/nodes?helth=ok", 400),
         ("GET /api/v1/topology?revision=x", 400),

@@ -78,3 +78,22 @@ fn a_hook_hears_of_each_warning_while_a_dead_webhook_is_a_finding_that_keeps_its
     site.server.process.signal(topofleet_tests::Signal::SIGHUP);
     wait_for("it to clear", || read(heard.clone()).contains("cleared notify-failed"));
 }
+
+#[test]
+fn calls_that_are_waiting_at_a_stop_are_made_after_the_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let script =
+        "cd $0; touch tried; [ -e works ] && echo $TOPOFLEET_EVENT $TOPOFLEET_KIND >>heard";
+    let config = format!("[hooks]\nfinding = ['sh', '-c', '{script}', {:?}]", folder.path());
+    let mut site = Site::with(Spec::gb200(36).build(), &config);
+    site.flap(2);
+    wait_for("a call", || folder.path().join("tried").exists());
+    assert!(site.server.process.terminate().success());
+    write(folder.path().join("works"), "");
+    site.server.restart();
+    wait_for("both calls, in order", || {
+        let heard = std::fs::read_to_string(folder.path().join("heard")).unwrap_or_default();
+        let of_cable = heard.lines().filter(|line| line.ends_with("missing-link"));
+        of_cable.eq(["raised missing-link", "cleared missing-link"])
+    });
+}

@@ -63,6 +63,8 @@ impl Engine {
             orders: watch::Sender::default().subscribe(),
             revisions: receiver,
             events,
+            fence: Default::default(),
+            last_cluster: None,
         };
         runtime.spawn(slurm::run(config.clone(), link));
         let heard = Arc::new(Mutex::new(Heard::default()));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Health, QuarantineSummary, Time};
+use super::{Health, QuarantineSummary, Standby, Time};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -26,6 +26,8 @@ pub struct Status {
     pub frozen: Option<Freeze>,
     /// Null only from an earlier release.
     pub quarantine: Option<QuarantineSummary>,
+    /// Null on a single head.
+    pub standby: Option<Standby>,
     pub nodes: NodeCounts,
     pub leaf_groups: usize,
     pub domains: usize,

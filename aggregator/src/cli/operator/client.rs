@@ -32,12 +32,12 @@ const CONNECTING: Duration = Duration::from_secs(10);
 const ANSWERING: Duration = Duration::from_secs(110);
 
 /// What every one of these commands takes.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Common {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// The aggregator [default: the one on this machine]
+    /// The aggregator, or several heads with commas [default: the one on this machine]
     #[arg(long, value_name = "URL", env = "TOPOFLEET_SERVER", help_heading = "Connection")]
     pub server: Option<String>,
     /// The state folder of an aggregator on this machine, where its address and token are
@@ -64,12 +64,18 @@ pub struct Client {
     http: reqwest::Client,
     /// Ends in `/`.
     server: RefCell<Url>,
+    /// The heads to try next, if it accepts no connection.
+    others: RefCell<Vec<Url>>,
     token: RefCell<Option<Secret>>,
     /// Whether the token was given, and is not to be looked for.
     token_given: bool,
 }
 
 impl Common {
+    pub fn of_folder(state_dir: &Path) -> Self {
+        Self { state_dir: Some(state_dir.into()), ..Self::default() }
+    }
+
     pub fn configuration(&self) -> Result<config::Config> {
         // The default one need not be readable to someone who only looks.
         match config::Config::load(self.config.as_deref()) {
@@ -81,8 +87,13 @@ impl Common {
     pub fn connect(&self) -> Result<Client> {
         let config = self.configuration()?;
         let token_file = self.state_dir.as_ref().unwrap_or(&config.state_dir).join(ADMIN_TOKEN);
+        let mut others = Vec::new();
         let server = match (&self.server, AdminToken::read(&token_file)) {
-            (Some(server), _) => parse_server(server, self.token_file.is_some())?,
+            (Some(list), _) => {
+                let parse = |text: &str| parse_server(text.trim(), self.token_file.is_some());
+                others = list.split(',').map(parse).collect::<Result<_>>()?;
+                others.remove(0)
+            }
             (None, Ok(token)) => plain_url(token.address)?,
             // Another aggregator may well listen on the default address.
             (None, Err(error)) if self.state_dir.is_some() => bail!(
@@ -93,8 +104,9 @@ impl Common {
         };
         let client = Client {
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-            http: http_client(&server, self.ca_file.as_deref())?,
+            http: http_client(others.iter().chain([&server]), self.ca_file.as_deref())?,
             server: server.into(),
+            others: others.into(),
             token: self.token_file.as_deref().map(Secret::read).transpose()?.into(),
             token_given: self.token_file.is_some(),
         };
@@ -132,7 +144,10 @@ fn parse_server(text: &str, with_token: bool) -> Result<Url> {
         .with_context(|| format!("--server {text} is not a URL such as http://127.0.0.1:7421"))
 }
 
-fn http_client(server: &Url, ca_file: Option<&Path>) -> Result<reqwest::Client> {
+fn http_client<'a>(
+    mut servers: impl Iterator<Item = &'a Url>,
+    ca_file: Option<&Path>,
+) -> Result<reqwest::Client> {
     let _ = general_provider().install_default();
     // A proxy or a redirect would be shown the token.
     let mut builder = (reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none()))
@@ -142,7 +157,7 @@ fn http_client(server: &Url, ca_file: Option<&Path>) -> Result<reqwest::Client> 
         let roots = read_pem::<CertificateDer<'_>>(path, "certificate")?;
         let roots: Vec<_> = roots.iter().flat_map(|root| Certificate::from_der(root)).collect();
         builder = builder.tls_certs_only(roots);
-    } else if server.scheme() == "http" {
+    } else if servers.all(|server| server.scheme() == "http") {
         // Spares reading the system's roots, which a container may not even have.
         builder = builder.tls_certs_only([]);
     }
@@ -173,18 +188,31 @@ impl Client {
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Vec<u8>> {
         let _progress = spinner("waiting for the aggregator");
-        let send = || {
+        let send = || loop {
             let url = format!("{}api/v1/{route}", self.server.borrow());
             let mut request = complete(self.http.request(method.clone(), url));
             if let Some(token) = &*self.token.borrow() {
                 request = request.bearer_auth(token.expose());
             }
-            self.runtime.block_on(async { request.send().await }).map_err(|e| self.unreachable(e))
+            match self.runtime.block_on(async { request.send().await }) {
+                // Nothing has been sent, so no command is given twice.
+                Err(error) if error.is_connect() && !self.others.borrow().is_empty() => {
+                    self.server.replace(self.others.borrow_mut().remove(0));
+                    self.token.borrow_mut().take_if(|_| !self.token_given);
+                }
+                sent => return sent.map_err(|error| self.unreachable(error)),
+            }
         };
         let mut reply = send()?;
         if reply.status() == StatusCode::UNAUTHORIZED && !self.token_given {
             self.follow_hint(&reply)?;
             reply = send()?;
+        }
+        // `status` says so itself.
+        if reply.headers().contains_key(api::NO_LEADER_HEADER) && route != "status" {
+            crate::cli::note(
+                "no leader answers, so this is the last stored state; see `topofleet status`",
+            );
         }
         let status = reply.status();
         let body = self.runtime.block_on(reply.bytes()).map_err(|error| self.unreachable(error))?;

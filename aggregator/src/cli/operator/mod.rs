@@ -13,6 +13,7 @@ mod offenders;
 mod quarantine;
 mod screen;
 mod signoff;
+pub(super) mod standby;
 mod status;
 mod switch;
 pub(super) mod work_order;
@@ -139,6 +140,14 @@ pub enum Command {
     /// End a silence early
     #[command(after_help = "Example:\n  topofleet unsilence 3")]
     Unsilence(change::Unsilence),
+
+    /// Make a standby the leader, as before an upgrade
+    #[command(after_help = "Examples:\n  topofleet handover\n  topofleet handover --to head2")]
+    Handover(standby::Handover),
+
+    /// Choose between this head's state and etcd's, when `status` asks for that
+    #[command(after_help = "Example:\n  topofleet keep-state etcd")]
+    KeepState(standby::KeepState),
 }
 
 impl Command {
@@ -167,6 +176,8 @@ impl Command {
             Self::Silence(silence) => silence.run(),
             Self::Silences(common) => findings::silences(&common),
             Self::Unsilence(unsilence) => unsilence.run(),
+            Self::Handover(handover) => handover.run(),
+            Self::KeepState(keep) => keep.run(),
         }?;
         Ok(ExitCode::SUCCESS)
     }

@@ -9,6 +9,7 @@ use super::{
     client::Common,
     quarantine,
     screen::{BOLD, FAINT, PLAIN, Screen, ago, brief, span, style},
+    standby,
 };
 use crate::api::model::{Health, Status};
 
@@ -19,6 +20,7 @@ pub fn run(common: &Common) -> Result<ExitCode> {
     let status: Status = common.connect()?.get("status", &())?;
     common.print(&status, |screen, status| {
         verdict(screen, status);
+        status.standby.iter().for_each(|heads| standby::summarize(screen, heads, status));
         cluster(screen, status);
         inputs_and_outputs(screen, status);
         status.quarantine.iter().for_each(|summary| quarantine::summarize(screen, summary));
@@ -55,7 +57,9 @@ fn verdict(screen: &mut Screen, status: &Status) {
             screen.fact("", PLAIN, brief(&hold.hostlist));
         }
         screen.fact("", PLAIN, "`topofleet diff` shows it, and `topofleet approve` publishes it");
-    } else if let Some(why) = &status.withheld {
+    } else if let Some(why) = &status.withheld
+        && status.standby.as_ref().is_none_or(|heads| heads.leader.is_some())
+    {
         screen.fact("Withheld", warning, why);
     }
     if let Some(freeze) = &status.frozen {

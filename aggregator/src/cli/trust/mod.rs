@@ -1,5 +1,5 @@
 //! The commands that manage tokens and certificates. They work on the state folder, whether or not
-//! an aggregator is running on it.
+//! an aggregator is running on it. On a head with a standby, they end once etcd has the change.
 
 mod listing;
 
@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use topofleet_common::NodeName;
 use topofleet_topology::hostlist;
 
+use super::operator::standby::{commit_trust, is_stopped_head};
 use crate::fleet::trust::{Key, Store, TokenLimits, create_token, has_authority};
 
 #[derive(Debug, clap::Subcommand)]
@@ -99,8 +100,13 @@ impl Command {
             Self::Token { place, expires, nodes, comment } => {
                 let limits = TokenLimits { lifetime: expires, nodes, comment };
                 let folder = folder(place)?;
+                if !has_authority(&folder) {
+                    commit_trust(&folder)
+                        .context("this head has yet to get the authority from etcd")?;
+                }
                 let is_new = !has_authority(&folder);
                 let token = create_token(&folder, &limits)?;
+                share(&folder)?;
                 if is_new {
                     super::note(format_args!(
                         "made a new certificate authority in {}; the token works only for an \
@@ -129,21 +135,32 @@ impl Action {
             Self::Nodes { json } => return listing::nodes(&store, json).map(Some),
             Self::RevokeToken { id } => {
                 store.revoke_token(&id)?;
+                share(state_dir)?;
                 eprintln!("Revoked token {id}. Nodes that enrolled with it stay enrolled.");
             }
             Self::Revoke { nodes } => {
                 let nodes = named_nodes(&store, &nodes)?;
                 store.revoke(&nodes)?;
+                share(state_dir)?;
                 eprintln!("Revoked {}.", hostlist::fold(&nodes));
             }
             Self::Release { nodes } => {
                 let nodes = named_nodes(&store, &nodes)?;
                 store.release(&nodes)?;
+                share(state_dir)?;
                 eprintln!("Released {}.", hostlist::fold(&nodes));
             }
         }
         Ok(None)
     }
+}
+
+fn share(state_dir: &Path) -> Result<()> {
+    if is_stopped_head(state_dir) {
+        super::note("this head is not running, so the others learn of this only once it does");
+    }
+    commit_trust(state_dir)
+        .context("so far only this head has the change, which it passes on when it can")
 }
 
 /// A name that is not known is allowed, to bar it in advance, but may be a typing error.

@@ -16,6 +16,7 @@ use super::{
     config::Config,
     credentials::{Connection, connect},
 };
+use crate::fence::Fence;
 
 /// Longer than an admission webhook may take by default, so that its own error is what we report.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -151,6 +152,7 @@ pub struct Client {
     server: Arc<Mutex<Connection>>,
     /// For what names no namespace of its own.
     pub namespace: String,
+    pub fence: Fence,
 }
 
 impl Client {
@@ -158,7 +160,11 @@ impl Client {
     pub async fn new(config: &Config) -> anyhow::Result<Self> {
         let connection = connect(config).await?;
         let namespace = config.namespace.as_ref().unwrap_or(&connection.namespace).clone();
-        Ok(Self { server: Arc::new(connection.into()), namespace })
+        Ok(Self { server: Arc::new(connection.into()), namespace, fence: Fence::default() })
+    }
+
+    pub fn behind(self, fence: Fence) -> Self {
+        Self { fence, ..self }
     }
 
     /// Reads the credentials again. If they cannot be read, the old ones stay.
@@ -184,6 +190,7 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: HttpRequest) -> Result<T, Failure> {
+        self.fence.check().map_err(Failure::unanswered)?;
         let answer =
             tokio::time::timeout(REQUEST_TIMEOUT, self.connection().request_text(request)).await;
         let text = answer.map_err(|_| Failure::unanswered("no answer in 30 s"))??;

@@ -57,13 +57,15 @@ type FailedRequest = (&'static str, Failure);
 impl Lease {
     pub fn new(client: &Client, config: &Config) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default();
+        // Two aggregators can share a host name.
+        let own = || format!("{}_{:08x}", host.to_string_lossy(), fastrand::u32(..));
         Self {
             client: client.clone(),
             resource: Resource::new(VERSION, "leases").within(&config.lease_namespace),
             name: config.name.clone(),
             title: format!("{}/{}", config.lease_namespace, config.name),
-            // Two aggregators can share a host name.
-            identity: format!("{}_{:08x}", host.to_string_lossy(), fastrand::u32(..)),
+            // Heads that take turns through etcd hold it together, so a takeover need not wait for it.
+            identity: client.fence.group().map_or_else(own, Into::into),
             duration: config.lease_duration,
             leadership: watch::Sender::default(),
         }

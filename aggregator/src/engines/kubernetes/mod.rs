@@ -66,6 +66,7 @@ pub async fn run(config: Config, state_dir: PathBuf, link: EngineLink) {
         client = connect(&config, &link) => client,
         () = &mut stopped => return,
     };
+    let client = client.behind(link.fence.clone());
     let cluster = Cluster::new(config, client, link.revisions.clone());
     let engines = cluster.config.engines();
 

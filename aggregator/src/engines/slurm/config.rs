@@ -12,6 +12,7 @@ use topofleet_topology::{
 
 use super::window::Window;
 use crate::core::SlurmTarget;
+use crate::fence::Fence;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -44,6 +45,9 @@ pub struct Config {
     /// For each command, and for slurmctld to answer after a reconfigure.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
+    /// The running engine's.
+    #[serde(skip)]
+    pub fence: Fence,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -78,6 +82,7 @@ impl Default for Config {
             reconfigure_window: None,
             poll: Duration::from_secs(60),
             timeout: Duration::from_secs(60),
+            fence: Fence::default(),
         }
     }
 }

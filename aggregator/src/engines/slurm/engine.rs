@@ -41,7 +41,7 @@ impl engines::Engine for Config {
 }
 
 pub async fn run(config: Config, mut link: EngineLink) {
-    let mut engine = Engine::new(config);
+    let mut engine = Engine::new(Config { fence: link.fence.clone(), ..config });
     let mut reported = None;
     loop {
         let revision = link.revisions.borrow_and_update().clone();
@@ -75,7 +75,7 @@ impl Engine {
     fn new(config: Config) -> Self {
         Self {
             scontrol: Scontrol::new(&config),
-            folder: Folder::new(&config.directory, config.format),
+            folder: Folder::of(&config),
             nodes: None,
             nodes_changed: (None, Instant::now()),
             services: None,
@@ -130,7 +130,8 @@ impl Engine {
             .map_err(|error| pass.refused(&error))?;
         pass.findings.extend(rendered.findings.iter().cloned());
         let proposed = self.folder.copy(PROPOSED);
-        folder::write(&proposed, rendered.text.as_bytes())
+        self.folder
+            .write(&proposed, rendered.text.as_bytes())
             .map_err(|error| pass.folder_failed(&error))?;
 
         let (config, scontrol, folder) = (&self.config, &self.scontrol, &self.folder);

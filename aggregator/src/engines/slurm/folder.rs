@@ -11,11 +11,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
-use topofleet_common::{
-    NodeName,
-    service::{PUBLIC, write_if_changed},
-};
+use topofleet_common::{NodeName, service::PUBLIC};
 use topofleet_topology::slurm::{self, Format, Moves};
+
+use super::Config;
+use crate::fence::Fence;
 
 /// What topofleet would publish now.
 pub const PROPOSED: &str = "proposed";
@@ -43,11 +43,31 @@ const MOST_BYTES: u64 = 256 << 20;
 pub struct Folder {
     /// The one that Slurm reads.
     pub file: PathBuf,
+    pub fence: Fence,
 }
 
 impl Folder {
     pub fn new(directory: &Path, format: Format) -> Self {
-        Self { file: directory.join(format.file_name()) }
+        Self { file: directory.join(format.file_name()), fence: Fence::default() }
+    }
+
+    pub fn of(config: &Config) -> Self {
+        Self { fence: config.fence.clone(), ..Self::new(&config.directory, config.format) }
+    }
+
+    /// Always readable by all, even where an editor left it private.
+    pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
+        self.fence.check()?;
+        if fs::metadata(path).is_ok_and(|old| old.permissions().mode() & 0o004 == 0) {
+            // Another user's file cannot be opened up, only replaced.
+            fs::set_permissions(path, Permissions::from_mode(PUBLIC)).or_else(|_| remove(path))?;
+        }
+        self.fence.write(path, content, PUBLIC).map(drop)
+    }
+
+    pub fn remove(&self, path: &Path) -> Result<()> {
+        self.fence.check()?;
+        remove(path)
     }
 
     pub fn copy(&self, suffix: &str) -> PathBuf {
@@ -57,11 +77,11 @@ impl Folder {
     /// Keeps a file that topofleet did not write, and puts back one that was deleted.
     pub fn preserve(&self) -> Result<()> {
         match (read(&self.file)?, read(&self.copy(WRITTEN))?) {
-            (None, Some(written)) => write(&self.file, &written),
+            (None, Some(written)) => self.write(&self.file, &written),
             (Some(found), written) if written.as_ref() != Some(&found) => {
                 let site = read(&self.copy(SITE))?;
                 let first = written.is_none() && site.is_none_or(|site| site == found);
-                write(&self.copy(if first { SITE } else { EDITED }), &found)
+                self.write(&self.copy(if first { SITE } else { EDITED }), &found)
             }
             _ => Ok(()),
         }
@@ -74,13 +94,13 @@ impl Folder {
             let (found, written) = (read(&self.file)?, read(&self.copy(WRITTEN))?);
             let readable = |bytes: &&Vec<u8>| slurm::parse(&String::from_utf8_lossy(bytes)).is_ok();
             let previous = found.as_ref().filter(readable).or(written.as_ref()).or(found.as_ref());
-            write(&self.copy(UNDO), previous.map_or(&[], Vec::as_slice))?;
+            self.write(&self.copy(UNDO), previous.map_or(&[], Vec::as_slice))?;
         }
-        write(&self.file, text.as_bytes())
+        self.write(&self.file, text.as_bytes())
     }
 
     pub fn confirm(&self, text: &str) -> Result<()> {
-        write(&self.copy(WRITTEN), text.as_bytes())?;
+        self.write(&self.copy(WRITTEN), text.as_bytes())?;
         self.settle()
     }
 
@@ -92,21 +112,21 @@ impl Folder {
     /// [`Self::settle`].
     pub fn restore(&self) -> Result<()> {
         match read(&self.copy(UNDO))? {
-            Some(previous) if previous.is_empty() => remove(&self.file)?,
-            Some(previous) => write(&self.file, &previous)?,
+            Some(previous) if previous.is_empty() => self.remove(&self.file)?,
+            Some(previous) => self.write(&self.file, &previous)?,
             None => return Ok(()),
         }
-        write(&self.copy(RESTORED), b"")?;
-        remove(&self.copy(UNDO))
+        self.write(&self.copy(RESTORED), b"")?;
+        self.remove(&self.copy(UNDO))
     }
 
     pub fn settle(&self) -> Result<()> {
-        remove(&self.copy(UNDO))?;
-        remove(&self.copy(RESTORED))
+        self.remove(&self.copy(UNDO))?;
+        self.remove(&self.copy(RESTORED))
     }
 
     pub fn mark(&self, suffix: &str, exists: bool) -> Result<()> {
-        if exists { write(&self.copy(suffix), b"") } else { remove(&self.copy(suffix)) }
+        if exists { self.write(&self.copy(suffix), b"") } else { self.remove(&self.copy(suffix)) }
     }
 
     /// Each node's `Topology=`, where topofleet set it. Without this record, those places would be
@@ -121,17 +141,17 @@ impl Folder {
         for (place, nodes) in moves {
             moved.extend(nodes.iter().map(|node| (node.clone(), place.clone())));
         }
-        write(&self.file.with_file_name(MOVED), &serde_json::to_vec(&moved)?)
+        self.write(&self.file.with_file_name(MOVED), &serde_json::to_vec(&moved)?)
     }
 
     /// A reconfigure undoes every `scontrol update` of a node's place.
     pub fn forget_moves(&self) -> Result<()> {
-        remove(&self.file.with_file_name(MOVED))
+        self.remove(&self.file.with_file_name(MOVED))
     }
 
     pub fn stamp(&self) -> Result<()> {
-        remove(&self.copy(STAMP))?;
-        write(&self.copy(STAMP), b"")
+        self.remove(&self.copy(STAMP))?;
+        self.write(&self.copy(STAMP), b"")
     }
 
     /// `None` if there was none, or the clock has gone back since.
@@ -169,15 +189,6 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
         Ok(Some(bytes))
     };
     read().with_context(|| format!("reading {}", path.display()))
-}
-
-/// Always readable by all, even where an editor left it private.
-pub fn write(path: &Path, content: &[u8]) -> Result<()> {
-    if fs::metadata(path).is_ok_and(|old| old.permissions().mode() & 0o004 == 0) {
-        // Another user's file cannot be opened up, only replaced.
-        fs::set_permissions(path, Permissions::from_mode(PUBLIC)).or_else(|_| remove(path))?;
-    }
-    write_if_changed(path, content, PUBLIC).map(drop)
 }
 
 pub fn remove(path: &Path) -> Result<()> {

@@ -32,8 +32,7 @@ async fn slurms_file(config: &Config) -> Result<PathBuf> {
 
 /// What Slurm reads does not change: the site's file moves behind the link. Returns what was done.
 pub async fn link(config: &Config) -> Result<String> {
-    let (theirs, folder) =
-        (slurms_file(config).await?, Folder::new(&config.directory, config.format));
+    let (theirs, folder) = (slurms_file(config).await?, Folder::of(config));
     let mut done = format!("{} links to {}", theirs.display(), folder.file.display());
     if leads_to(&theirs, &folder.file) {
         return Ok(done);
@@ -64,8 +63,7 @@ pub async fn link(config: &Config) -> Result<String> {
 
 /// Leaves the present topology as a plain file, since the site's old one may name nodes long gone.
 pub async fn unlink(config: &Config) -> Result<String> {
-    let (theirs, folder) =
-        (slurms_file(config).await?, Folder::new(&config.directory, config.format));
+    let (theirs, folder) = (slurms_file(config).await?, Folder::of(config));
     ensure!(
         theirs.is_symlink() && leads_to(&theirs, &folder.file),
         "{} is not a link to {}",

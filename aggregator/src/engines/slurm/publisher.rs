@@ -173,7 +173,7 @@ fn found(Attempt { config, folder, .. }: &Attempt, running: &Running) -> Result<
         && !folder.is_unconfirmed()
         && let Ok(site) = fs::read(theirs)
     {
-        folder::write(&folder.file, &site)?;
+        folder.write(&folder.file, &site)?;
         folder.preserve()?;
     }
     Ok(String::from_utf8_lossy(&folder::read(&folder.file)?.unwrap_or_default()).into())

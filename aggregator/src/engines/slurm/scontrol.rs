@@ -55,12 +55,7 @@ impl Running {
 impl Scontrol {
     pub fn new(config: &Config) -> Self {
         let (words, slurm_conf) = (config.scontrol.clone(), config.slurm_conf.clone());
-        Self {
-            words,
-            slurm_conf,
-            deadline: config.timeout,
-            folder: Folder::new(&config.directory, config.format),
-        }
+        Self { words, slurm_conf, deadline: config.timeout, folder: Folder::of(config) }
     }
 
     async fn run(&self, arguments: &[&str]) -> Result<Output> {
@@ -68,6 +63,7 @@ impl Scontrol {
         command.args(arguments).envs(self.slurm_conf.iter().map(|path| ("SLURM_CONF", path)));
         // These would change the layout of the answers.
         command.env_remove("SLURM_JSON").env_remove("SLURM_YAML").env_remove("SLURM_TOPO_LEN");
+        self.folder.fence.check()?;
         command::run(&mut command, Limits { deadline: self.deadline, output: MOST_OUTPUT }).await
     }
 

@@ -135,7 +135,7 @@ impl Site {
             return self.limit(Allowed::Write, Some(finding));
         }
         // A file in the configured format would crash the other plugin, so it must be replaced.
-        let file = folder::read(&Folder::new(&config.directory, config.format).file).ok().flatten();
+        let file = folder::read(&Folder::of(config).file).ok().flatten();
         let file = file.and_then(|bytes| slurm::parse(&String::from_utf8_lossy(&bytes)).ok());
         let in_place =
             file.map(|file| if file.blocks().is_empty() { Format::Tree } else { Format::Block });
@@ -157,7 +157,7 @@ impl Site {
     }
 
     fn check_link(&mut self, config: &Config, running: &Running) {
-        let ours = Folder::new(&config.directory, config.format).file;
+        let ours = Folder::of(config).file;
         let theirs = beside(&running.slurm_conf, config.format.file_name());
         let (message, remedy) = if leads_to(&theirs, &ours) {
             let real = config.directory.canonicalize().unwrap_or_default();

@@ -12,6 +12,8 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::{Notify, mpsc};
 use topofleet_common::wire::Refusal;
 
+use super::handshake::CHANNEL_BINDING;
+
 /// It is closed when its last clone and stream have gone.
 #[derive(Clone)]
 pub struct Connection(Arc<Owner>);
@@ -139,6 +141,13 @@ impl Connection {
 
     pub fn remote_address(&self) -> SocketAddr {
         self.shared().state().protocol.remote_address()
+    }
+
+    /// A secret that only the two ends of this connection have.
+    pub fn binding(&self) -> Option<[u8; 32]> {
+        let (state, mut binding) = (self.shared().state(), [0; 32]);
+        let session = state.protocol.crypto_session();
+        session.export_keying_material(&mut binding, CHANNEL_BINDING, b"").ok().map(|()| binding)
     }
 
     /// The certificates that the peer showed, its own first.

@@ -14,5 +14,5 @@ mod tests;
 
 pub use connection::Connection;
 pub use endpoint::Endpoint;
-pub use handshake::Handshakes;
+pub use handshake::{CHANNEL_BINDING, Handshakes};
 pub use stream::Stream;

@@ -49,13 +49,18 @@ impl Decisions {
         insert(database, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?)", self.machines)
     }
 
-    /// The caller's write transaction keeps other writers of the file out.
-    pub(super) fn save(database: &Connection, beside: &Path) -> Result<()> {
-        let json = serde_json::to_vec(&Self {
+    pub(super) fn json(database: &Connection) -> Result<String> {
+        let has_machines = database.table_exists(None, "machines")?;
+        Ok(serde_json::to_string(&Self {
             tokens: rows(database, "tokens")?,
             verdicts: rows(database, "verdicts")?,
-            machines: rows(database, "machines")?,
-        })?;
+            machines: if has_machines { rows(database, "machines")? } else { Vec::new() },
+        })?)
+    }
+
+    /// The caller's write transaction keeps other writers of the file out.
+    pub(super) fn save(database: &Connection, beside: &Path) -> Result<()> {
+        let json = Self::json(database)?.into_bytes();
         let path = beside.with_file_name(FILE);
         // Only this gives a new file to the folder's owner.
         create_once(&path, &json)?;

@@ -6,6 +6,7 @@ mod decisions;
 mod key;
 mod registry;
 mod rules;
+pub mod shared;
 mod store;
 #[cfg(test)]
 mod tests;

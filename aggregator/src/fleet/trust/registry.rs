@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::{Deserialize, Serialize};
 use topofleet_common::{
     Guid, NodeName, Timestamp,
     report::{NodeReport, PortRole, Rdma, RdmaPort},
@@ -23,7 +24,7 @@ pub enum Credential {
     Site,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
     /// The time of enrolment in milliseconds, or one more than the last if the clock went back.
     pub generation: u64,

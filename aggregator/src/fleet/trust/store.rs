@@ -169,6 +169,16 @@ impl Store {
         outcome
     }
 
+    /// The tokens and verdicts, for another head to [`Self::merge`].
+    pub fn decisions(&self) -> Result<String> {
+        self.read(Decisions::json)
+    }
+
+    pub fn merge(&mut self, decisions: &str) -> Result<()> {
+        let theirs: Decisions = serde_json::from_str(decisions)?;
+        self.decide(|database| theirs.merge_into(database))
+    }
+
     fn is_lost(&self) -> bool {
         self.path.with_file_name(LOST).exists()
     }
@@ -266,7 +276,8 @@ impl Store {
             let mut put = database.prepare("REPLACE INTO verdicts VALUES (?, ?, ?)")?;
             for key in nodes.iter().map(Key::of) {
                 let bound = key.matches(&bindings).map(|(_, binding)| binding.generation);
-                let earlier = key.matches(&verdicts).map(|(_, verdict)| verdict.through);
+                // Later than any before it, so that it wins every merge, whatever the clock says.
+                let earlier = key.matches(&verdicts).map(|(_, it)| it.through.saturating_add(1));
                 let through = signed(bound.chain(earlier).fold(now().0, u64::max));
                 // A release also lifts a revocation that spelled the name another way.
                 let spellings = key.matches(&verdicts).filter(|(_, old)| old.revoked && !revoked);

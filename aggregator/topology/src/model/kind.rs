@@ -189,6 +189,9 @@ catalogue! {
         StoreFailed = "store-failed", "critical",
             "The database cannot be written, so nothing new is published.",
             "Free some space in the state folder, or repair its disk.";
+        StandbyFailed = "standby-failed", "critical with no leader; warning otherwise",
+            "No head leads, no [standby](standby.md) is ready to take over, or one cannot follow.",
+            "Fix what the message names: etcd, the other head, or its state.";
         DatabaseDamaged = "database-damaged", "warning",
             "The database was [damaged](operations.md#a-damaged-database) and has been set aside.",
             "Check the disk, and then delete the damaged copy.";

@@ -1,0 +1,50 @@
+//! Keeps what topofleet takes of etcd's quota bounded, however long it runs.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::{task::spawn_blocking, time::sleep};
+
+use super::{board::Board, folder, log::Writer, seat::POLL};
+use crate::store::Store;
+
+/// By then a standby has fetched the commits that it lacked, and need not fetch the checkpoint.
+const TRIM_AFTER: Duration = Duration::from_secs(10);
+
+/// Replaces a long log with a checkpoint. It ends only with an error.
+pub async fn checkpoints(board: Arc<Board>, writer: Arc<Writer>, folder: PathBuf) -> Result<()> {
+    let mut last = loop {
+        if let Some(checkpoint) = board.look().await.ok().and_then(|look| look.checkpoint) {
+            break checkpoint;
+        }
+        sleep(POLL).await;
+    };
+    loop {
+        sleep(TRIM_AFTER).await;
+        writer.trim(&last).await?;
+        while !writer.needs_checkpoint(&last) {
+            sleep(POLL).await;
+        }
+        let folder = folder.clone();
+        let read = spawn_blocking(move || folder::whole(&Store::read_only(&folder)?, &folder));
+        let (whole, mark) = read.await??;
+        let position = serde_json::from_str(&mark.context("the database has lost its mark")?)?;
+        last = writer.checkpoint(&whole, &position).await?;
+        tracing::debug!("put a checkpoint of {} bytes in etcd", last.bytes);
+    }
+}
+
+/// By default etcd keeps every value that it has ever held. It never ends.
+pub async fn compactions(board: Arc<Board>, writer: Arc<Writer>, period: Duration) -> Result<()> {
+    let mut compacted = None;
+    loop {
+        let (made, look) = (writer.transactions(), board.look().await);
+        sleep(period).await;
+        if let Some(look) = look.ok().filter(|_| compacted != Some(made)) {
+            match board.etcd.compact(look.revision).await {
+                Ok(()) => compacted = Some(made),
+                Err(error) => tracing::warn!("compacting: {error:#}"),
+            }
+        }
+    }
+}
