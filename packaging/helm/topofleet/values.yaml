@@ -16,6 +16,15 @@ gpuNodes: nvidia.com/gpu.present=true
 aggregator:
   # false leaves only its account and roles, for an aggregator outside the cluster.
   enabled: true
+  # 2 or 3 need standby.etcd. One leads, and the others stand by. See docs/standby.md.
+  replicas: 1
+  standby:
+    # The client URLs of an etcd that you run. config.standby takes the table's other keys.
+    etcd: []
+    # A Secret whose key `secret` is what `openssl rand -hex 32` prints.
+    secret: ""
+    # A Secret with etcd's ca.crt, and a client's tls.crt and tls.key.
+    tlsSecret: ""
   # Its topofleet.toml. Each engine that is not off gets its role.
   config:
     kubernetes:

@@ -16,6 +16,16 @@
 {{- $_ := set $kubernetes "token-secret" (print $name "-join-token") -}}
 {{- end -}}
 {{- $config := dict "publish" (list "kubernetes") "http" $http "kubernetes" $kubernetes -}}
+{{- with dig "standby" "etcd" list $values -}}
+{{- /* A new pod starts before the first is upgraded, and must not begin a history of its own. */ -}}
+{{- $standby := dict "etcd" . "secret-file" "/run/topofleet/standby/secret" "first" (print $name "-aggregator-0") -}}
+{{- if $values.standby.tlsSecret -}}
+{{- range $key, $file := dict "ca-file" "ca.crt" "certificate-file" "tls.crt" "key-file" "tls.key" -}}
+{{- $_ := set $standby $key (print "/run/topofleet/etcd/" $file) -}}
+{{- end -}}
+{{- end -}}
+{{- $_ := set $config "standby" $standby -}}
+{{- end -}}
 {{- $config = mergeOverwrite $config (deepCopy $values.config) -}}
 {{- /* YAML reads a bare `off` as false, and `on` as true. */ -}}
 {{- range $table := $config.kubernetes -}}

@@ -2,6 +2,8 @@
 {{- $values := .Values.aggregator }}
 {{- $self := list . "aggregator" }}
 {{- $name := include "topofleet.name" . }}
+{{- $replicas := $values.replicas | default 1 | int }}
+{{- $standby := $values.standby | default dict }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -28,8 +30,7 @@ kind: StatefulSet
 metadata:
   {{- include "topofleet.metadata" $self | nindent 2 }}
 spec:
-  # A second one would have another certificate authority.
-  replicas: 1
+  replicas: {{ $replicas }}
   serviceName: {{ $name }}-aggregator
   selector:
     matchLabels:
@@ -44,6 +45,15 @@ spec:
       {{- with $values.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if gt $replicas 1 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "topofleet.selector" $self | nindent 14 }}
       {{- end }}
       serviceAccountName: {{ quote $name }}
       securityContext:
@@ -81,6 +91,12 @@ spec:
             {{- if $values.readTokenSecret }}
             - {name: read-token, mountPath: /run/topofleet/read-token, readOnly: true}
             {{- end }}
+            {{- if $standby.secret }}
+            - {name: standby, mountPath: /run/topofleet/standby, readOnly: true}
+            {{- end }}
+            {{- if $standby.tlsSecret }}
+            - {name: etcd, mountPath: /run/topofleet/etcd, readOnly: true}
+            {{- end }}
             {{- range $values.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -95,6 +111,12 @@ spec:
         {{- end }}
         {{- with $values.readTokenSecret }}
         - {name: read-token, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $standby.secret }}
+        - {name: standby, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $standby.tlsSecret }}
+        - {name: etcd, secret: {secretName: {{ quote . }}}}
         {{- end }}
         {{- range $values.volumes }}
         - {{ toJson . }}
@@ -112,4 +134,16 @@ spec:
         resources:
           requests: {storage: {{ quote $values.storage.size }}}
   {{- end }}
+{{- if gt $replicas 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "topofleet.metadata" $self | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "topofleet.selector" $self | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -7,6 +7,9 @@
   "aggregator.config.kubernetes.token-secret" "it follows the release's name"
   "aggregator.config.kubernetes.kubeconfig" "the pod uses its own account"
   "aggregator.config.kubernetes.context" "the pod uses its own account"
+  "aggregator.config.standby.etcd" "use aggregator.standby.etcd"
+  "aggregator.config.standby.name" "each replica has its pod's"
+  "aggregator.config.standby.address" "each replica has its pod's"
   "agent.config.node-name" "each agent has its Node's"
   "agent.config.link.state-dir" "the readiness probe looks there"
   "agent.config.link.token-file" "agents enrol with the chart's Secret"
@@ -24,6 +27,17 @@
 {{- if .Values.aggregator.enabled -}}
 {{- if and $hostNetwork .Values.networkPolicy.enabled (not .Values.networkPolicy.agentsFrom) -}}
 {{- fail "agents on the host's network have their Nodes' addresses; give those in networkPolicy.agentsFrom" -}}
+{{- end -}}
+{{- $etcd := dig "standby" "etcd" list .Values.aggregator -}}
+{{- $several := gt (.Values.aggregator.replicas | default 1 | int) 1 -}}
+{{- if and (not $etcd) (or $several .Values.aggregator.config.standby) -}}
+{{- fail "a standby needs aggregator.standby.etcd; without it, each replica would have a state of its own" -}}
+{{- end -}}
+{{- if and $etcd (not .Values.aggregator.standby.secret) -}}
+{{- fail "aggregator.standby.etcd needs aggregator.standby.secret" -}}
+{{- end -}}
+{{- if and $several .Values.aggregator.storage.existingClaim -}}
+{{- fail "replicas cannot share aggregator.storage.existingClaim; each needs a volume of its own" -}}
 {{- end -}}
 {{- $needsToken := dig "http" "require-token" true .Values.aggregator.config -}}
 {{- if and .Values.serviceMonitor.enabled $needsToken (not .Values.aggregator.readTokenSecret) -}}

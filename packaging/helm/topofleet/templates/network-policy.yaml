@@ -16,6 +16,10 @@ spec:
     - ports: [{port: 7421, protocol: UDP}]
       from:
         - podSelector: {{ $agents }}
+        {{- if dig "standby" "etcd" list .Values.aggregator }}
+        # A standby passes commands on through this port.
+        - podSelector: {{ $aggregator }}
+        {{- end }}
         {{- range $values.agentsFrom }}
         - {{ toJson . }}
         {{- end }}
