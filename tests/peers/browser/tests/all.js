@@ -6,6 +6,7 @@ import "./parts.js";
 import "./faults.js";
 import "./reader.js";
 import "./access.js";
+import "./leader.js";
 import "./large.js";
 import "./paper.js";
 
