@@ -74,16 +74,26 @@ impl Reading {
         self.pci.rails(&self.rdma).faults(&self.pci, &self.rdma)
     }
 
-    /// A GPU that is off the bus at boot leaves no trace, but NVLink boards have 2, 4, 8 or 16.
+    /// A GPU that is off the bus at boot leaves no trace, but NVLink boards have 4, 8 or 16. A
+    /// board that lacks several has more likely been shared out than lost them.
     fn short_board(&self) -> Option<String> {
         // The A100 is older than NVML's facts about the fabric.
-        let is_on_a_board = |gpu: &Gpu| {
+        let is_on_a_board = |gpu: &&Gpu| {
             gpu.fabric.is_some() || gpu.name.as_ref().is_some_and(|name| name.contains("A100-SXM"))
         };
-        let (count, gpus) = (self.nvlink.gpus.len(), &self.nvlink.gpus);
-        let whole = count.next_power_of_two();
-        (count < whole && gpus.iter().any(is_on_a_board))
-            .then(|| format!("it has {count} GPUs, where a whole NVLink board has {whole}"))
+        let gpus = &self.nvlink.gpus;
+        let count = gpus.iter().filter(is_on_a_board).count();
+        // A GPU that cannot be asked does not say whether it is on the board.
+        let all_answer = gpus.iter().all(|gpu| gpu.error.is_none());
+        (matches!(count, 3 | 7 | 15) && all_answer && !self.may_be_a_guest())
+            .then(|| format!("it has {count} GPUs, where a whole NVLink board has {}", count + 1))
+    }
+
+    /// A virtual machine is given any number of GPUs. They have no root port, or a hypervisor's,
+    /// whose link is not read.
+    fn may_be_a_guest(&self) -> bool {
+        let Pci { gpus, links, .. } = &*self.pci;
+        gpus.iter().any(|gpu| links.iter().all(|link| gpu.bridges.first() != Some(&link.port)))
     }
 
     fn gpu_faults(&self, baseline: &Baseline) -> Vec<String> {
@@ -131,5 +141,48 @@ impl Reading {
             _ => format!("{} GPUs", self.nvlink.gpus.len()),
         };
         format!("{gpus}; {} rail ports up", self.rails().filter(|port| port.is_up()).count())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use topofleet_common::report::{Function, PciLink};
+
+    use super::*;
+
+    const SXM: &str = "NVIDIA A100-SXM4-80GB";
+    const ROOT_PORT: &str = "0000:00:01.0";
+
+    fn bare_metal(names: &[&str]) -> Reading {
+        let gpus = names.iter().map(|&name| Gpu { name: Some(name.into()), ..Gpu::default() });
+        let function = Function { bridges: vec![ROOT_PORT.into()], ..Function::default() };
+        let pci = Pci {
+            gpus: vec![function; names.len()],
+            adapters: Vec::new(),
+            links: vec![PciLink { port: ROOT_PORT.into(), ..PciLink::default() }],
+        };
+        let nvlink = Nvlink { gpus: gpus.collect(), ..Nvlink::default() };
+        Reading { nvlink: Arc::new(nvlink), rdma: Arc::default(), pci: Arc::new(pci) }
+    }
+
+    #[test]
+    fn a_board_is_short_if_it_lacks_one_gpu() {
+        let short = (0..=16).filter(|&count| bare_metal(&vec![SXM; count]).short_board().is_some());
+        assert_eq!(Vec::from_iter(short), [3, 7, 15]);
+    }
+
+    #[test]
+    fn gpus_that_are_not_on_the_board_do_not_count() {
+        let display = "NVIDIA DGX Display";
+        assert_eq!(bare_metal(&[SXM, SXM, SXM, display, SXM]).short_board(), None);
+        assert!(bare_metal(&[SXM, SXM, SXM, display]).short_board().is_some());
+        assert_eq!(bare_metal(&["NVIDIA A100-PCIE-40GB"; 3]).short_board(), None);
+    }
+
+    #[test]
+    fn a_virtual_machine_may_have_part_of_a_board() {
+        let mut guest = bare_metal(&[SXM; 3]);
+        Arc::make_mut(&mut guest.pci).links.clear();
+        assert_eq!(guest.short_board(), None);
     }
 }
