@@ -51,7 +51,6 @@ pub struct Job {
 #[derive(Default)]
 pub struct Scheduler {
     config: Config,
-    /// By [`NodeName::key`].
     allowed: Option<NodeSet>,
     agents: HashMap<NodeName, Sections>,
     record: Record,
