@@ -10,7 +10,7 @@ fn each_figure_is_judged_and_a_miss_sets_the_exit_code() {
     let folder = tempdir().unwrap();
     let done = finish(&mut sim(folder.path(), "bench --shrink 500 --only render,plan,change"));
     let count = |verdict| done.stdout.lines().filter(|line| line.ends_with(verdict)).count();
-    assert_eq!(count("holds") + count("MISSED"), 7, "{done:?}");
+    assert_eq!(count("holds") + count("MISSED"), 9, "{done:?}");
     assert_eq!(done.code, Some((count("MISSED") > 0).into()), "{done:?}");
 }
 
