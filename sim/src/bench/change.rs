@@ -17,10 +17,10 @@ const MILLISECONDS: Unit = Unit(1, " ms");
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Finer than tokio's timers, which would add a millisecond to each sample.
 const POLL: Duration = Duration::from_micros(200);
-/// The sweep that follows a recabling is a second change, so it is put off. The switches' counters
-/// are still read.
-const SETTINGS: &str =
-    "[settle]\nquiet = '0s'\nprobe-wait = '0s'\n[sweep]\nsettle = '1h'\ninterval = '1h'\n";
+const NO_SETTLING: &str = "[settle]\nquiet = '0s'\nprobe-wait = '0s'\n";
+/// The fabric is swept and its counters are read as the agents join. A later sweep would show the
+/// old cables, and take the cores from the samples. A reload cannot change this table.
+const ONE_SWEEP: &str = "[sweep]\ninterval = '1h'\n";
 const CHANGES: [&str; 2] = ["another NVLink partition", "other leaves"];
 const TRAYS: usize = 100;
 /// The trays whose counters move with every sample.
@@ -57,9 +57,9 @@ fn summarise(bench: &Bench, change: &str, mut samples: Vec<f64>) -> anyhow::Resu
 
 /// The milliseconds of each of the [`CHANGES`], as trays go away one by one and come back.
 async fn measure(bench: &Bench, nodes: usize) -> anyhow::Result<[Vec<f64>; 2]> {
-    let mut rig = Rig::start(bench, Spec::gb200(nodes).build()).await?;
+    let mut rig = Rig::start_with(bench, Spec::gb200(nodes).build(), ONE_SWEEP).await?;
     let mut swarm = rig.join().await?;
-    rig.reconfigure(SETTINGS).await?;
+    rig.reconfigure(&format!("{NO_SETTLING}{ONE_SWEEP}")).await?;
     for node in rig.cluster.nodes.iter_mut().take(CONGESTED) {
         node.adapters[0].wear = Some(Wear::Congested);
     }

@@ -147,7 +147,12 @@ impl Rig {
         fs::write(self.path("topofleet.toml"), settings)?;
         let id = self.aggregator.0.id().context("the aggregator has ended")?;
         kill(Pid::from_raw(id.cast_signed()), Signal::SIGHUP)?;
-        self.wait_until_quiet().await
+        self.wait_until_quiet().await?;
+        for kind in ["reload-failed", "restart-needed"] {
+            let found = self.metric(&format!("topofleet_findings{{kind=\"{kind}\"")).await;
+            ensure!(found.is_none(), "the aggregator did not take its new settings: {kind}");
+        }
+        Ok(())
     }
 
     /// Runs `topofleet rescan`, and waits until its sweep has been taken in.
