@@ -97,8 +97,9 @@ impl Endpoint {
         let (mut arrivals, mut read) = (Vec::new(), mem::take(&mut self.read));
         self.is_behind |= (0..READS).all(|_| {
             let Some(meta) = self.socket.receive(&mut read) else { return false };
-            let datagrams = read[..meta.len].chunks(meta.stride.max(1));
-            arrivals.extend(datagrams.filter_map(|datagram| self.take(datagram, &meta)));
+            for datagram in read[..meta.len].chunks(meta.stride.max(1)) {
+                arrivals.extend(self.contain(|this| this.take(datagram, &meta)).flatten());
+            }
             true
         });
         self.read = read;
@@ -111,6 +112,14 @@ impl Endpoint {
             self.drive(handle, |state| state.protocol.handle_timeout(now));
         }
         arrivals
+    }
+
+    /// `None` if `work` panics. Anyone can send a first packet, and one that finds a bug must not
+    /// leave the aggregator running but deaf.
+    fn contain<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(self))).ok();
+        self.written.clear();
+        outcome
     }
 
     fn take(&mut self, datagram: &[u8], meta: &RecvMeta) -> Option<Incoming> {
@@ -168,6 +177,15 @@ impl Endpoint {
 
     /// Starts the handshake, under the TLS settings in `server`.
     pub fn accept(
+        &mut self,
+        incoming: Incoming,
+        server: Arc<ServerConfig>,
+    ) -> Result<Connection, ConnectionError> {
+        self.contain(|this| this.answer_hello(incoming, server))
+            .unwrap_or(Err(ConnectionError::LocallyClosed))
+    }
+
+    fn answer_hello(
         &mut self,
         incoming: Incoming,
         server: Arc<ServerConfig>,

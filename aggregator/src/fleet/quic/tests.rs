@@ -1,13 +1,17 @@
 //! The endpoint against quinn's own client, as an agent uses it.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use quinn_proto::{ConnectionError, EndpointConfig, ServerConfig};
+use quinn_proto::{ConnectionError, EndpointConfig, Incoming, ServerConfig};
+use rustls::{
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
 use tokio::{
     join,
     net::UdpSocket,
@@ -18,7 +22,7 @@ use topofleet_common::{
     wire::{self, Fingerprint, FrameReader, Message, Ping, Refusal, SweepRequest, tls},
 };
 
-use super::{Connection, Endpoint, Stream, handshake::CHANNEL_BINDING};
+use super::{Connection, Endpoint, Handshakes, Stream, handshake::CHANNEL_BINDING};
 use crate::fleet::{tls::server_config, trust::Authority};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,13 +35,16 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
+        Self::at((Ipv4Addr::LOCALHOST, 0).into())
+    }
+
+    fn at(address: SocketAddr) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let authority = Authority::open(folder.path()).unwrap();
         let server = server_config(&authority, None).unwrap();
         let pinned = tls::Pinned(Fingerprint::of(authority.certificate()));
         let mut client = tls::client(Arc::new(pinned), None).unwrap();
         client.transport_config(wire::transport(1, PATIENCE).into());
-        let address = (Ipv4Addr::LOCALHOST, 0).into();
         let endpoint = Endpoint::bind(address, EndpointConfig::default(), server.clone()).unwrap();
         Self { endpoint, server, client }
     }
@@ -57,15 +64,20 @@ impl Rig {
         }
     }
 
-    /// Our end and the peer's.
-    async fn connect(&mut self, to: SocketAddr) -> (Connection, quinn::Connection) {
+    /// A new peer's first packet, and its end.
+    async fn arrive(&mut self, to: SocketAddr) -> (Incoming, quinn::Connecting) {
         let from = quinn::Endpoint::client((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let theirs = from.connect_with(self.client.clone(), to, tls::BUILT_IN_NAME).unwrap();
-        let incoming = loop {
+        loop {
             if let Some(incoming) = self.endpoint.turn().await.pop() {
-                break incoming;
+                return (incoming, theirs);
             }
-        };
+        }
+    }
+
+    /// Our end and the peer's.
+    async fn connect(&mut self, to: SocketAddr) -> (Connection, quinn::Connection) {
+        let (incoming, theirs) = self.arrive(to).await;
         let ours = self.endpoint.accept(incoming, self.server.clone()).unwrap();
         let (established, theirs) = self.serve(async { join!(ours.established(), theirs) }).await;
         established.unwrap();
@@ -186,6 +198,42 @@ async fn a_bug_in_one_connection_leaves_the_others_alone() {
     rig.endpoint.drive(broken.shared().handle, |_| panic!("a bug"));
     rig.serve(broken.closed()).await;
     rig.echo(&sound, &Ping).await;
+}
+
+#[derive(Debug)]
+struct Bug;
+
+impl ResolvesServerCert for Bug {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        panic!("a bug")
+    }
+}
+
+#[tokio::test]
+async fn a_bug_that_a_first_packet_finds_leaves_the_endpoint_serving() {
+    let mut rig = Rig::new();
+    let earlier = rig.connect(rig.address()).await;
+    let settings = rustls::ServerConfig::builder_with_provider(tls::provider().clone())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .unwrap()
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(Bug));
+    let broken = ServerConfig::with_crypto(Arc::new(Handshakes::new(settings).unwrap()));
+    let (incoming, _theirs) = rig.arrive(rig.address()).await;
+    let accepted = rig.endpoint.accept(incoming, Arc::new(broken));
+    assert!(matches!(accepted, Err(ConnectionError::LocallyClosed)));
+    let later = rig.connect(rig.address()).await;
+    rig.echo(&earlier, &Ping).await;
+    rig.echo(&later, &Ping).await;
+}
+
+#[tokio::test]
+async fn an_answer_comes_from_the_address_that_the_peer_wrote_to() {
+    let mut rig = Rig::at((Ipv6Addr::UNSPECIFIED, 0).into());
+    // The kernel would choose 127.0.0.1, whose packets the peer ignores.
+    let second = SocketAddr::from(([127, 0, 0, 5], rig.address().port()));
+    let ends = rig.connect(second).await;
+    rig.echo(&ends, &Ping).await;
 }
 
 #[tokio::test]
