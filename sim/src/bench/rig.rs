@@ -155,7 +155,7 @@ impl Rig {
         Ok(())
     }
 
-    /// Runs `topofleet rescan`, and waits until its sweep has been taken in.
+    /// Runs `topofleet rescan`, and waits until its sweep is taken in and every agent is probed.
     pub async fn rescan(&mut self) -> anyhow::Result<()> {
         let asked = Instant::now();
         operate(self.command.as_std().get_program(), self.folder.path(), "rescan").await?;
@@ -164,6 +164,9 @@ impl Rig {
             rig.metric("topofleet_source_age_seconds{source=\"sweep").await.is_some_and(is_fresh)
         })
         .await?;
+        // The aggregator asks 2,500 agents a second, which can outlast the sweep.
+        let round = Duration::from_secs_f64(self.cluster.installed as f64 / 2500.0);
+        sleep(round.saturating_sub(asked.elapsed())).await;
         self.wait_until_quiet().await
     }
 
