@@ -287,6 +287,20 @@ fn a_lost_adapter_stays_the_adapters_fault() {
 }
 
 #[test]
+fn an_adapter_that_is_newer_than_the_dump_is_not_blamed() {
+    let mut cluster = site(Preset::Superpod);
+    let (plan, sources) = (written(&cluster, true), evidence(&cluster, true).sources);
+    cluster.replace_adapter(2, 1);
+    let mut later = Evidence { sources, ..cluster.evidence(Timestamp(1)) };
+    for agent in later.agents.values_mut() {
+        std::sync::Arc::make_mut(agent).report.neighbours = None;
+    }
+    let found = planned(later, Some(&plan)).findings();
+    assert!(found.iter().all(|it| it.severity == Severity::Info), "{found:#?}");
+    assert!(found.iter().any(|it| it.kind == Kind::PlanUnchecked), "{found:#?}");
+}
+
+#[test]
 fn a_snapshot_outlasts_new_hardware_and_new_names() {
     let mut cluster = site(Preset::Superpod);
     cluster.nodes[5].adapters.iter_mut().for_each(|adapter| adapter.named = false);

@@ -49,6 +49,7 @@ pub fn find_gaps(
             !own.is_empty() && view.survey.compute_links(host).any(|link| !link.guid.is_derived());
         let usual = fitted.max(infiniband.then(|| norm.cables_for(view, host)));
         take_lost_adapters(view, diagnosis, host, usual, &mut own);
+        drop_ports_that_came_up(view, host, &mut own);
         own.retain(|gap| {
             agent_lacks(view, norm, gap)
                 || (is_listed(view, norm, gap)
@@ -140,6 +141,24 @@ fn add_guessed_gaps(
         let switch = leaf.map(|leaf| survey.switches[leaf].guid);
         gaps.push(Gap { host, device, switch, port: port.filter(free), certain: false });
     }
+}
+
+/// An agent that cannot query the fabric still knows better than an earlier source which ports are up.
+fn drop_ports_that_came_up(view: &View, host: usize, gaps: &mut Vec<Gap>) {
+    if gaps.is_empty() {
+        return;
+    }
+    let up = view.ports_newer_than_sources(host);
+    let ports = view.own_ports(host).unwrap_or_default();
+    // The ledger can have an old tray's cables by the names in a dump, such as `HCA-1`.
+    let mut remembered = view.working.records[host].cables.iter();
+    let is_new_machine = up.iter().filter(|port| port.rail != Some(false)).count() * 2 > gaps.len()
+        && view.survey.compute_links(host).next().is_none()
+        && remembered.all(|cable| ports.iter().all(|port| port.guid != Some(cable.guid)));
+    gaps.retain(|gap| match ports.iter().any(|port| port.device == gap.device) {
+        true => up.iter().all(|port| port.device != gap.device),
+        false => !is_new_machine,
+    });
 }
 
 /// Only a complete source, or else the node's own agent, can show that a cable is absent.
@@ -284,7 +303,11 @@ fn report_dead_leaf(view: &View, diagnosis: &mut Diagnosis, guid: Guid, lost: &[
 
 fn report_gaps(view: &View, diagnosis: &mut Diagnosis, norm: &Norm, host: usize, gaps: &[Gap]) {
     let survey = view.survey;
-    let live = survey.compute_links(host).count();
+    let unlocated = view.unlocated_ports(host).into_iter().filter(|port| {
+        norm.own_devices().any(|device| *device == port.device)
+            && gaps.iter().all(|gap| gap.device != port.device)
+    });
+    let live = survey.compute_links(host).count() + unlocated.count();
     let certain = gaps.iter().all(|gap| gap.certain);
     let peers = gaps.iter().filter_map(|gap| survey.switch(gap.switch?));
     let why = match peers.map(|leaf| count_of(&norm.nodes_on, &leaf)).min() {

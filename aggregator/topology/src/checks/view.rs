@@ -181,6 +181,30 @@ impl<'a> View<'a> {
         Some(self.survey.ports_of(self.survey.hosts[host].agent?))
     }
 
+    /// The InfiniBand ports that a host's agent says are up, and whose far ends nothing shows.
+    pub fn unlocated_ports(&self, host: usize) -> Vec<&'a DataPort> {
+        let is_unlocated = |guid: Guid| {
+            !guid.is_derived() && self.survey.links_of(host).all(|link| link.guid != guid)
+        };
+        let ports = self.own_ports(host).unwrap_or_default().iter();
+        ports.filter(|port| !port.down && port.guid.is_some_and(is_unlocated)).collect()
+    }
+
+    /// Those that may have come up since the compute fabric was last mapped, so that no source can
+    /// say that they lack a cable. One that a later source still lacks is in another network.
+    pub fn ports_newer_than_sources(&self, host: usize) -> Vec<&'a DataPort> {
+        let (survey, ports) = (self.survey, self.unlocated_ports(host));
+        let Some(agent) = survey.agent(host).filter(|_| !ports.is_empty()) else { return ports };
+        let is_compute = |guid| survey.switch(guid).is_some_and(|at| survey.switches[at].compute);
+        let mapped_since = survey.sources.iter().any(|(_, source)| {
+            let cabling = &source.data.cabling;
+            source.observed_at >= agent.ports_changed_at
+                && !cabling.partial
+                && cabling.switches.iter().any(|switch| is_compute(switch.guid))
+        });
+        if mapped_since { Vec::new() } else { ports }
+    }
+
     pub fn own_faults(&self, host: usize) -> &'a [Fault] {
         self.survey.live_agent(host).map_or(&[], |agent| &agent.faults)
     }

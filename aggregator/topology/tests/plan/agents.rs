@@ -10,7 +10,7 @@ use topofleet_common::{
         Nvlink, Platform, PortState, Rdma, RdmaPort,
     },
 };
-use topofleet_topology::{Agent, Ledger, SeedSwitch, Source, SourceData, Tray, TrayKey};
+use topofleet_topology::{Agent, Ledger, SeedSwitch, Severity, Source, SourceData, Tray, TrayKey};
 
 use crate::{
     shapes::two_pods,
@@ -170,6 +170,58 @@ fn a_connected_agents_word_on_a_cable_wins_and_a_lasting_difference_is_a_finding
 
     evidence.saved_reports.extend(nodes("p1u1n1"));
     assert!(shape(&site.plan_from(evidence).topology).contains("p1u1n[1-4]"), "it is a file too");
+}
+
+/// The warnings for a new `p1u1n1` whose agent cannot query, beside the dump from before it came.
+fn with_a_new_tray(site: &mut Site, down: &[usize]) -> Vec<String> {
+    let stale = site.evidence().sources;
+    site.wait(MINUTE);
+    agent(site, "p1u1n1").report.neighbours = None;
+    agent(site, "p1u1n1").ports_changed_at = site.now;
+    for (rail, port) in ports(site, "p1u1n1").iter_mut().enumerate() {
+        port.device = format!("mlx5_{rail}").into();
+        port.port_guid = Some(guid(&format!("new mlx5_{rail}")));
+        port.state = if down.contains(&rail) { PortState::Down } else { PortState::Active };
+    }
+    let mut evidence = site.evidence();
+    evidence.sources = stale;
+    let findings = site.plan_from(evidence).findings().into_iter();
+    findings.filter(|it| it.severity > Severity::Info).map(|it| it.message).collect()
+}
+
+#[test]
+fn ports_that_came_up_after_the_dump_lack_no_cable() {
+    for dumped_while_off in [false, true] {
+        let mut site = with_agents();
+        site.plan();
+        if dumped_while_off {
+            site.power_off("p1u1n1");
+        }
+        assert_eq!(with_a_new_tray(&mut site.clone(), &[]), [""; 0]);
+        let warnings = with_a_new_tray(&mut site, &[2]);
+        let lacks = "p1u1n1 has 3 of its 4 cables and lacks mlx5_2 to";
+        assert!(matches!(&warnings[..], [only] if only.starts_with(lacks)), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_new_tray_need_not_name_its_ports_as_the_old_one_did() {
+    let mut site = with_agents();
+    for (rail, port) in ports(&mut site, "p1u1n1").iter_mut().enumerate() {
+        port.device = format!("HCA-{rail}").into();
+    }
+    site.plan();
+    assert_eq!(with_a_new_tray(&mut site, &[]), [""; 0]);
+}
+
+#[test]
+fn a_port_that_is_up_and_that_a_later_dump_lacks_is_not_on_the_fabric() {
+    let mut site = with_agents();
+    site.plan();
+    agent(&mut site, "p1u1n1").report.neighbours = None;
+    site.wait(MINUTE);
+    site.cut("p1u1n1 mlx5_2");
+    assert_eq!(site.warnings(), ["missing-link p1u1n1"]);
 }
 
 #[test]

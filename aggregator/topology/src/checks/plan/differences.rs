@@ -150,6 +150,13 @@ fn down_port<'a>(targets: &Targets<'a>, target: &Target) -> Option<&'a SmolStr> 
     ports.find(|port| port.down && port.device == device).map(|port| &port.device)
 }
 
+/// Whether a planned port's own agent has seen it come up since the sources looked.
+fn came_up_since(targets: &Targets, target: &Target) -> bool {
+    let Target::Adapter { host, wanted, .. } = target else { return false };
+    let Some(host) = host.machine.and_then(|it| targets.fabric.host(it)) else { return false };
+    targets.fabric.view.ports_newer_than_sources(host).iter().any(|port| port.device == *wanted)
+}
+
 /// Whether the sources would show this cable if it were there.
 fn is_in_sight(targets: &Targets, row: &Row, ends: &[Target; 2], is_elsewhere: bool) -> bool {
     let [a, b] = row.ends.map(|side| &targets.devices[side.device()]);
@@ -159,6 +166,7 @@ fn is_in_sight(targets: &Targets, row: &Row, ends: &[Target; 2], is_elsewhere: b
         || row.ends[0].device() == row.ends[1].device()
         || ends.iter().any(hidden)
         || ends.iter().all(on_blade)
+        || ends.iter().any(|target| came_up_since(targets, target))
     {
         return false;
     }
