@@ -5,7 +5,7 @@ use topofleet_common::{
     DomainAnswer, NodeName, natural_order,
     report::{FabricState, Gpu, NodeReport, PhysicalState, RdmaPort},
 };
-use topofleet_topology::{Finding, NodeDetail, PortDetail};
+use topofleet_topology::{End, Finding, NodeDetail, PortDetail};
 
 use super::{
     Shared,
@@ -108,14 +108,36 @@ fn gpu(gpu: &Gpu, faults: &[String]) -> model::Gpu {
     }
 }
 
+/// The network interface of a port, which is all that an Ethernet switch knows of it.
+pub fn interface<'a>(view: &'a View<'_>, node: &NodeDetail, device: &str) -> Option<&'a str> {
+    let mut ports = report(view, node)?.rdma.as_ref()?.ports.iter();
+    ports.find(|port| port.name() == device)?.interface.as_deref()
+}
+
+/// As findings name them. They know a dead cable by its interface if a switch showed it first.
+pub fn ends(view: &View<'_>, node: &NodeDetail, port: &model::Port) -> Vec<End> {
+    let mut ends = port.ends(&node.name);
+    if let Some(name) = interface(view, node, &port.device).filter(|_| port.expected.is_some()) {
+        let alias = End::new(&node.name, name);
+        if view.snapshot.findings.iter().flat_map(Finding::cables).any(|it| it.contains(&alias)) {
+            ends[0] = alias;
+        }
+    }
+    ends
+}
+
 /// With a row for each lost cable, also where no agent lists its port.
 pub fn ports(view: &View<'_>, node: &NodeDetail) -> Vec<model::Port> {
     let (snapshot, report) = (&view.snapshot, report(view, node));
     let mut ports = Vec::from_iter(node.ports.iter().map(|it| port(view, it.clone(), report)));
     for lost in snapshot.plan.lost_cables(&node.name, &snapshot.findings) {
         let (guid, expected) = (lost.guid.map(|it| it.to_string()), Some((&lost.far).into()));
-        let mut uncabled = ports.iter_mut().filter(|it| it.far().is_none());
-        match uncabled.find(|it| lost.device == it.device || (guid.is_some() && it.guid == guid)) {
+        let is_its_port = |port: &model::Port| {
+            lost.device == port.device
+                || (guid.is_some() && port.guid == guid)
+                || interface(view, node, &port.device) == Some(lost.device.as_str())
+        };
+        match ports.iter_mut().find(|it| it.far().is_none() && is_its_port(it)) {
             Some(port) => port.expected = expected,
             None => ports.push(model::Port {
                 device: lost.device.into(),
@@ -135,7 +157,7 @@ pub fn ports(view: &View<'_>, node: &NodeDetail) -> Vec<model::Port> {
     }
     ports.sort_by(|a, b| natural_order(&a.device, &b.device));
     for port in &mut ports {
-        port.findings = view.findings_on(&port.ends(&node.name)).map(Finding::id).collect();
+        port.findings = view.findings_on(&ends(view, node, port)).map(Finding::id).collect();
     }
     ports
 }

@@ -1,8 +1,8 @@
 //! The replies that the web page reads. `tests/peers/browser` tries the page itself.
 
 use serde_json::{Value, json};
-use topofleet_sim::model::Link;
-use topofleet_tests::wait_for;
+use topofleet_sim::{Cluster, Spec, model::Link, servers::netq_graph};
+use topofleet_tests::{Aggregator, wait_for, write};
 
 use crate::site::Site;
 
@@ -66,4 +66,40 @@ fn each_part_and_each_search_leads_to_the_nodes_that_depend_on_it() {
         get(&site, "history/cable?name=gb003-07&port=mlx5_2")["findings"][0]["id"] == dead["id"]
     });
     assert_eq!(get(&site, "history/cable?name=gb003-07&port=mlx5_1")["findings"], json!([]));
+}
+
+#[test]
+fn a_dead_cable_that_a_switch_showed_before_the_agent_did_has_one_row() {
+    let (folder, mut cluster) = (tempfile::tempdir().unwrap(), Spec::spectrum_x(72).build());
+    let [netq, reports, config] = ["netq.json", "reports.jsonl", "topofleet.toml"]
+        .map(|name| folder.path().join(name).display().to_string());
+    let show = |cluster: &Cluster, agents: usize| {
+        let lines = cluster.reports().take(agents);
+        let lines = lines.map(|report| serde_json::to_string(&report).unwrap() + "\n");
+        write(&reports, lines.collect::<String>());
+        write(&netq, netq_graph(&cluster.cabling()).to_string());
+    };
+    show(&cluster, 1);
+    write(&config, "sweep.enabled = false\nsettle.quiet = '200ms'\nsettle.probe-wait = '0s'\n");
+    let flags =
+        ["--config", config.as_str(), "--netq", netq.as_str(), "--reports", reports.as_str()];
+    let server = Aggregator::start(folder.path(), flags);
+    let get = |route: &str| serde_json::from_str::<Value>(&server.get(route).unwrap().1).unwrap();
+    let ports = || get("/api/v1/nodes/spx003-07")["ports"].clone();
+    wait_for("the switch's word", || ports()[2]["device"] == "enp44s0np0");
+    show(&cluster, 72);
+    wait_for("the agent's word", || ports()[2]["device"] == "mlx5_2");
+
+    cluster.pull_cable(42, 2);
+    show(&cluster, 72);
+    wait_for("the dead cable's far end", || ports()[2]["expected"].is_object());
+    let dead = server.wait_for_finding("missing-link");
+    let ports = ports();
+    assert_eq!(ports.as_array().unwrap().len(), 4, "{ports}");
+    assert_eq!(ports[2]["expected"], json!({"device": "su003-leaf2", "port": "swp7"}));
+    assert!(ports[2]["findings"].as_array().unwrap().contains(&dead["id"]));
+    for name in ["mlx5_2", "enp44s0np0"] {
+        let cable = get(&format!("/page/cable?name=spx003-07&port={name}"));
+        assert_eq!(cable["findings"]["findings"][0]["id"], dead["id"], "{name}");
+    }
 }

@@ -48,10 +48,13 @@ pub fn find(view: &View<'_>, device: &str, port: &str) -> Reply<Found> {
 fn on_node(view: &View<'_>, name: &str, device: &str) -> Option<Found> {
     let node = view.snapshot.plan.node(name)?;
     let mut ports = node::ports(view, &node).into_iter();
-    let port = ports.find(|port| port.device.eq_ignore_ascii_case(device))?;
+    let is_it = |name: &str| name.eq_ignore_ascii_case(device);
+    let port = ports.find(|port| {
+        is_it(&port.device) || node::interface(view, &node, &port.device).is_some_and(is_it)
+    })?;
     // A silent agent's last word is that its ports are up.
     let up = (!port.up || port.expected.is_none()).then_some(port.up);
-    Some(Found { ends: port.ends(&node.name), up, rate: port.rate })
+    Some(Found { ends: node::ends(view, &node, &port), up, rate: port.rate })
 }
 
 fn on_switch(view: &View<'_>, name: &str, port: &str) -> Option<Found> {
