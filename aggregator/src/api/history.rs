@@ -43,6 +43,8 @@ pub struct Scope<'a> {
     pub nodes: Option<Nodes>,
     /// Picks the findings, in place of `nodes`.
     pub about: Option<&'a dyn Fn(&Finding) -> bool>,
+    /// A group or a block. The nodes that left it are not among `nodes`, and are its history too.
+    pub place: Option<&'a str>,
     pub since: Option<Moment>,
     pub until: Option<Moment>,
     /// A revision.
@@ -53,6 +55,7 @@ pub struct Scope<'a> {
 struct Search<'a> {
     store: &'a Store,
     about: Option<&'a dyn Fn(&Finding) -> bool>,
+    place: Option<&'a str>,
     times: RangeInclusive<Timestamp>,
     nodes: Option<Nodes>,
     /// One more than is shown, to tell whether there are more.
@@ -69,16 +72,16 @@ pub async fn history(
     let Query(HistoryFilter { limit, before, nodes, since, until }) = filter?;
     app.read_large(move |view| {
         let nodes = Nodes::parse(nodes.as_deref())?;
-        json(&look_up(view, Scope { nodes, about: None, since, until, before, limit })?)
+        json(&look_up(view, Scope { nodes, since, until, before, limit, ..Scope::default() })?)
     })
     .await
 }
 
 pub fn look_up(view: &View<'_>, scope: Scope<'_>) -> Reply<model::History> {
-    let Scope { nodes, about, since, until, before, limit: asked } = scope;
+    let Scope { nodes, about, place, since, until, before, limit: asked } = scope;
     let (times, limit) = (asked::times(since, until)?, limit(asked));
     let store = view.app.handle.store()?;
-    let mut search = Search { store: &store, about, times, nodes, wanted: limit + 1 };
+    let mut search = Search { store: &store, about, place, times, nodes, wanted: limit + 1 };
     let (mut revisions, mut findings, mut replacements) =
         (search.revisions(before)?, search.events()?, search.replacements()?);
     let more = revisions.len().max(findings.len()).max(replacements.len()) > limit;
@@ -94,6 +97,10 @@ impl Search<'_> {
         let concerns = |diff: &Diff, nodes: &Nodes| {
             let moved = diff.moves.iter().map(|change| &change.nodes);
             moved.chain([&diff.added, &diff.removed]).any(|changed| nodes.has_any(changed))
+                || self.place.is_some_and(|place| {
+                    diff.moves.iter().any(|change| change.from.as_deref() == Some(place))
+                        || diff.renamed.iter().any(|(_, new)| new.as_str() == place)
+                })
         };
         let mut revisions = Vec::new();
         // The store bounds the history, and `before` only falls.

@@ -66,6 +66,14 @@ fn each_part_and_each_search_leads_to_the_nodes_that_depend_on_it() {
         get(&site, "history/cable?name=gb003-07&port=mlx5_2")["findings"][0]["id"] == dead["id"]
     });
     assert_eq!(get(&site, "history/cable?name=gb003-07&port=mlx5_1")["findings"], json!([]));
+    let last_move = |domain: &str| {
+        get(&site, &format!("history/domain?name={domain}"))["revisions"][0]["diff"]["moves"][0]
+            .clone()
+    };
+    wait_for("the split in the history of the piece that kept the name", || {
+        last_move("gb004")["hostlist"] == "gb004-[10-18]"
+    });
+    assert_eq!(last_move("gb003"), Value::Null);
 }
 
 #[test]

@@ -49,10 +49,14 @@ fn history_of(view: &View<'_>, kind: Kind, asked: &Asked) -> Reply<History> {
         let nodes = Some(Nodes::new(nodes));
         look_up(view, Scope { nodes, about, limit: asked.limit, ..Scope::default() })
     };
+    let of_place = |name: &str, nodes: Vec<NodeName>| {
+        let (nodes, place) = (Some(Nodes::new(nodes)), Some(name));
+        look_up(view, Scope { nodes, place, limit: asked.limit, ..Scope::default() })
+    };
     match kind {
         Kind::Node => of(vec![node::find(view, &asked.name)?.name], None),
-        Kind::Group => of(tree::group(view, asked)?.part.nodes, None),
-        Kind::Domain => of(tree::domain(view, asked)?.part.nodes, None),
+        Kind::Group => tree::group(view, asked).and_then(|it| of_place(&it.name, it.part.nodes)),
+        Kind::Domain => tree::domain(view, asked).and_then(|it| of_place(&it.name, it.part.nodes)),
         Kind::Switch => {
             let switch = switches::find(view, &asked.name)?;
             let nodes = switch.losses.into_iter().flat_map(|loss| loss.nodes).collect();

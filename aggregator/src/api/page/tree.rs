@@ -11,7 +11,7 @@ use crate::api::{error::Reply, names::unknown, view::View};
 
 #[derive(Serialize)]
 pub struct Group {
-    name: SmolStr,
+    pub name: SmolStr,
     /// The groups above it, closest first.
     path: Vec<SmolStr>,
     children: Vec<SmolStr>,
@@ -30,7 +30,7 @@ struct Switch {
 
 #[derive(Serialize)]
 pub struct Domain {
-    name: SmolStr,
+    pub name: SmolStr,
     id: String,
     /// More than one for a domain of several racks.
     blocks: Vec<SmolStr>,
