@@ -53,6 +53,8 @@ fn each_part_and_each_search_leads_to_the_nodes_that_depend_on_it() {
         get(&site, "search?name=gb001-[17-20]")["remark"],
         "Nothing is called gb001-[19-20]."
     );
+    let pasted = get(&site, "search?name=gb003-07 has 3");
+    assert_eq!((&pasted["remark"], &pasted["findings"]["total"]), (&Value::Null, &json!(1)));
     assert_eq!(site.say("nodes --finding domain-short --hostlist"), "gb004-[01-18]\n");
 
     let port = &site.json("node gb003-07")["ports"][2];

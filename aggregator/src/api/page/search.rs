@@ -257,6 +257,8 @@ pub fn search(view: &View<'_>, asked: &Asked) -> Reply<Results> {
         mentions(it, &wanted.text) || (wanted.digits.is_some() && it.id() == wanted.text)
     };
     let mut findings = Vec::from_iter(all.filter(is_it));
+    // A finding's words are no hostlist, though one of them may be a name.
+    let strangers = findings.is_empty().then(|| found.strangers(plan, &wanted)).flatten();
     if found.hits.is_empty() {
         nodes.extend(plan.nodes_concerned(findings.iter().copied()));
     } else if findings.is_empty() && wanted.names.is_some() {
@@ -266,8 +268,7 @@ pub fn search(view: &View<'_>, asked: &Asked) -> Reply<Results> {
     let unreadable = unreadable.filter(|_| found.hits.is_empty() && findings.is_empty());
     Ok(Results {
         best: found.best(),
-        remark: (unreadable.map(|why| format!("This is no hostlist: {why}.")))
-            .or_else(|| found.strangers(plan, &wanted)),
+        remark: unreadable.map(|why| format!("This is no hostlist: {why}.")).or(strangers),
         part: Part::new(view, asked, nodes, findings),
         sections: found.sections(asked.limit),
     })
