@@ -68,15 +68,26 @@ inEachBrowser("a search counts the nodes of all its findings, and Enter waits fo
   await tab.counts(".finding", 120);
 
   await tab.evaluate(() => {
-    const [quick, held] = [window.fetch, new Promise((release) => (window.release = release))];
-    window.fetch = async (path, options) => (path.includes("search") && (await held), quick(path, options));
+    const quick = window.fetch;
+    const held = (name) => new Promise((release) => (window[name] = release));
+    const [search, node] = [held("releaseSearch"), held("releaseNode")];
+    window.fetch = async (path, options) => {
+      if (path.includes("search")) await search;
+      if (path.includes("nodes/")) await node;
+      return quick(path, options);
+    };
   });
   await tab.search("gb033-02");
   await tab.press("Enter");
   await tab.shows("#panel", "Loading");
   assert.equal(await tab.evaluate(() => location.hash), "#search=gb033-02");
-  await tab.evaluate(() => window.release());
+  await tab.evaluate(() => window.releaseSearch());
   await tab.isAt("#node=gb033-02");
+  await tab.gives(() => document.activeElement.textContent, "nodegb033-02");
+  await tab.press("/");
+  await tab.evaluate(() => window.releaseNode());
+  await tab.shows("#panel", "Cables");
+  assert.equal(await tab.evaluate(() => document.activeElement.id), "search");
 
   await tab.search("gb03");
   await tab.press("Enter");

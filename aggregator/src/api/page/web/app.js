@@ -80,8 +80,13 @@ function putSearchInAddress() {
 async function openBestResult() {
   putSearchInAddress();
   const page = await panel.open();
-  if (page?.best) address.go(page.best);
-  else if (page) panel.focusFirstLink();
+  if (page?.best) {
+    // A view never takes the focus from the search box, where the reader may be about to type.
+    searchBox.blur();
+    address.go(page.best);
+  } else if (page) {
+    panel.focusFirstLink();
+  }
 }
 
 searchBox.addEventListener("input", () => {

@@ -48,8 +48,7 @@ function display(view, identity, page, loadedFor) {
     const focus = document.activeElement;
     const left = panel.contains(focus) ? focus?.getAttribute("href") : null;
     if (shown.version !== null) places.set(shown.place, { top: panel.scrollTop, left });
-    const typing = focus?.id === "search" && (view.searches || view.tab);
-    const follows = shown.identity !== "?" && !typing && !focus?.closest("#map, #tabs, #login");
+    const follows = shown.identity !== "?" && !focus?.closest("#search, #map, #tabs, #login");
     panel.replaceChildren();
     show(panel, page.content);
     const last = loadedFor === null ? undefined : places.get(place);
