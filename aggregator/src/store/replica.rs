@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::Connection;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -99,6 +99,8 @@ impl Store {
 
     /// Passes on state that is kept outside the database.
     pub fn share_beside(&mut self, text: String) -> Result<()> {
+        // A caller's thread can outlast its term, and must not leave the mark of a lone change.
+        ensure!(matches!(self.sharing, Sharing::Leading(_)), "this head no longer leads");
         let sql = self.connection.unchecked_transaction()?;
         self.share(&sql, rows::beside(text)?)?;
         sql.commit().with_context(|| format!("writing {}", self.path().display()))
@@ -220,6 +222,8 @@ mod tests {
         leader.share_beside("trust".into()).unwrap();
         let bytes = log.0.lock().unwrap().take().unwrap();
         assert!(commit(&mut leader, &["e"]).is_err());
+        leader.stop_leading().unwrap();
+        assert!(leader.share_beside("late".into()).is_err() && !leader.origin().unwrap().alone);
 
         let mut standby = Store::open(theirs.path(), Role::Command).unwrap();
         commit(&mut standby, &["z"]).unwrap();
