@@ -24,11 +24,17 @@ pub fn holding(store: &mut Store, folder: &Path) -> Result<(Holding, bool)> {
     let authority = shared::authority(folder)?;
     let is_blank = position.is_none()
         && origin.revision.is_none()
-        && (authority.is_none() || trust::Store::open(folder)?.bindings()?.is_empty());
+        && (authority.is_none() || is_unused(&trust::Store::open(folder)?)?);
     let is_sound = position.as_ref().is_some_and(|it| Some(&it.authority) == authority.as_ref())
         && shared::is_whole(folder);
-    let (alone, revision) = (origin.alone, origin.revision);
-    Ok((Holding { position, alone, revision, authority, is_blank }, !is_sound))
+    let (alone, revision, changes) = (origin.alone, origin.revision, origin.changes);
+    Ok((Holding { position, alone, revision, changes, authority, is_blank }, !is_sound))
+}
+
+/// A token may have been handed out before the first start.
+fn is_unused(store: &trust::Store) -> Result<bool> {
+    let rules = store.rules()?;
+    Ok(rules.tokens.is_empty() && rules.verdicts.is_empty() && store.bindings()?.is_empty())
 }
 
 /// The whole database and the whole of trust, and the mark that they are as of.

@@ -89,8 +89,7 @@ impl Term {
         );
         lease::keep(&seat.config, lease, proof.clone(), fence.clone())?;
 
-        let mut from =
-            seat.me.holding.position.clone().unwrap_or_else(|| Position::new(rand::random()));
+        let mut from = seat.me.holding.start(rand::random());
         from.begin_term(rand::random());
         if fill.is_some() {
             from.heads = look.members.iter().map(|member| member.name.clone()).collect();

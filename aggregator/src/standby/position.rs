@@ -12,6 +12,8 @@ const MOST_TERMS: usize = 64;
 pub struct Position {
     /// Random, and the same throughout a history.
     history: u64,
+    /// [`Holding::changes`] of the folder that the history began with.
+    first_changes: u64,
     /// The latest leaderships that led here: a random number for each, and its first serial.
     terms: Vec<(u64, u64)>,
     /// Counts the commits.
@@ -56,8 +58,10 @@ pub struct Holding {
     /// It has been changed since then, without the other heads.
     pub alone: bool,
     pub revision: Option<u64>,
+    /// Counts its commits of the ledger, the controls and revisions.
+    pub changes: u64,
     pub authority: Option<String>,
-    /// Nothing has been published from it, and no agent has enrolled.
+    /// Nothing has been published from it, and it has no token, verdict or enrolled agent.
     pub is_blank: bool,
 }
 
@@ -71,9 +75,16 @@ pub enum Relation {
 }
 
 impl Holding {
+    /// What its first term goes on from. `history` is for a folder that has never been shared.
+    pub fn start(&self, history: u64) -> Position {
+        let first = || Position { first_changes: self.changes, ..Position::new(history) };
+        self.position.clone().unwrap_or_else(first)
+    }
+
     pub fn relation(&self, other: &Position) -> Relation {
         let Some(own) = &self.position else {
-            let is_behind = self.is_copy_of(Some(&other.authority), other.revision);
+            let is_behind =
+                self.is_copy_of(Some(&other.authority), other.revision, other.first_changes);
             return if is_behind { Relation::Behind } else { Relation::Apart };
         };
         match (other.includes(own) && !self.alone, own.includes(other)) {
@@ -84,9 +95,13 @@ impl Holding {
         }
     }
 
-    /// For a folder that has never been shared, such as one that was made from a backup.
-    fn is_copy_of(&self, authority: Option<&String>, revision: Option<u64>) -> bool {
-        self.is_blank || (self.authority.as_ref() == authority && self.revision <= revision)
+    /// For a folder that has never been shared, such as one that was made from a backup. A freeze
+    /// or a silence makes no revision, so `changes` must not be later either.
+    fn is_copy_of(&self, authority: Option<&String>, revision: Option<u64>, changes: u64) -> bool {
+        // A database that replaced a damaged one has only the count.
+        let is_earlier =
+            self.revision.is_none() || (self.revision <= revision && self.changes <= changes);
+        self.is_blank || (self.authority.as_ref() == authority && is_earlier)
     }
 
     /// Whether `other` would follow this, were it put in etcd.
@@ -95,7 +110,8 @@ impl Holding {
             Some(own) => matches!(other.relation(own), Relation::Same | Relation::Behind),
             None if self.is_blank => other.position.is_none() && other.is_blank,
             None => {
-                other.position.is_none() && other.is_copy_of(self.authority.as_ref(), self.revision)
+                other.position.is_none()
+                    && other.is_copy_of(self.authority.as_ref(), self.revision, self.changes)
             }
         }
     }
@@ -137,6 +153,26 @@ pub(super) mod tests {
             assert_eq!(holding(own).relation(other), joined, "{own:?} {other:?}");
             assert_eq!(Holding { alone: true, ..holding(own) }.relation(other), alone);
         }
+    }
+
+    #[test]
+    fn an_older_copy_with_the_same_revision_never_replaces_the_folder_that_it_came_from() {
+        let folder = |changes| Holding {
+            authority: Some("ours".into()),
+            revision: Some(7),
+            changes,
+            ..Holding::default()
+        };
+        let (copy, frozen) = (folder(10), folder(11));
+        assert!(frozen.covers(&copy) && !copy.covers(&frozen));
+        let etcd = |from: &Holding| Position {
+            authority: "ours".into(),
+            revision: Some(8),
+            ..from.start(1)
+        };
+        assert_eq!(copy.relation(&etcd(&frozen)), Behind);
+        assert_eq!(frozen.relation(&etcd(&copy)), Apart);
+        assert_eq!(Holding { revision: None, ..frozen }.relation(&etcd(&copy)), Behind);
     }
 
     #[test]

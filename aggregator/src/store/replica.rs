@@ -31,6 +31,8 @@ pub struct Origin {
     /// It is a backup that has been put in place.
     pub restored: bool,
     pub revision: Option<u64>,
+    /// How many commits have changed the ledger, the controls or the revision.
+    pub changes: u64,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +58,7 @@ impl Store {
                 alone: self.single(ALONE)?,
                 restored: self.single("restored")?,
                 revision: last_revision(&self.connection)?,
+                changes: self.single("serial")?,
             })
         };
         read().with_context(|| format!("reading {}", self.path().display()))

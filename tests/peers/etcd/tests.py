@@ -246,6 +246,29 @@ def test_folders_with_different_histories():
     assert (first.state / "trust/authority.pem").read_text() == (second.state / "trust/authority.pem").read_text()
 
 
+def test_a_spare_that_was_copied_earlier():
+    """It has the same authority and revision, and lacks a freeze."""
+    lab, first, second = make_lab(members=1, lease="5s")
+    wait_for("a publication", first.start(alone=True).published)
+    first.stop()
+    shutil.copytree(first.state, second.state)
+    first.start(alone=True).ask("freeze", "--reason", "since the copy")
+    first.stop()
+    lab.leader([second.start()])
+    first.start()
+    wait_for("the refusal", lambda: "different histories" in first.problem())
+    assert first.get("status")["frozen"]["reason"] == "since the copy"
+
+
+def test_a_token_from_before_the_first_start():
+    lab, first, second = make_lab(members=1, lease="5s")
+    first.ask("token", "--comment", "handed out")
+    lab.leader([second.start()])
+    first.start()
+    wait_for("the refusal", lambda: "different histories" in first.problem())
+    assert "handed out" in first.ask("trust", "tokens")
+
+
 def test_the_quota_lasts():
     """Far more is committed than etcd ever holds, and a head that was away still catches up."""
     lab, first, second = make_lab(members=1, compact_after="1s")
