@@ -301,9 +301,10 @@ impl Follower {
             }
             Choice::Lead | Choice::Fill(_) => Some("the heads are electing a leader".into()),
             Choice::StandBy | Choice::CatchUp if leader.is_some() => None,
-            Choice::StandBy | Choice::CatchUp => {
-                Some(format!("the lease from {}'s last run has yet to end", me.name))
-            }
+            Choice::StandBy | Choice::CatchUp => Some(format!(
+                "the lease from {}'s last run has yet to end, or another head has that `name`",
+                me.name
+            )),
         };
         self.show(View {
             is_stuck: me.problem.is_some() && leader.is_none(),

@@ -218,7 +218,8 @@ impl Writer {
         }
         let sealed = board.close(LATEST, &next)?;
         operations.push(etcd::put(&board.key(LATEST), &sealed, 0));
-        self.transact(Some(&unchanged), operations, Some((LATEST, &sealed))).await?;
+        let committed = self.transact(Some(&unchanged), operations, Some((LATEST, &sealed))).await;
+        committed.context("etcd may or may not have taken the change")?;
         let mark = serde_json::to_string(&next)?;
         *self.tip() = Tip { position: next, sealed: Some(sealed) };
         Ok(mark)
