@@ -1,6 +1,7 @@
 """Keeps a lab busy, records what the heads did and promised, and judges the record."""
 
 import bisect
+import contextlib
 import itertools
 import json
 import random
@@ -47,7 +48,7 @@ class History:
     def watch_files(self, *_):
         """A rename sets the time of the last change, which the kernel records however late this looks."""
         for head in self.lab.heads:
-            if head.file.exists():
+            with contextlib.suppress(FileNotFoundError):
                 self.file_writes.add((head.file.stat().st_ctime, head.name))
         time.sleep(0.02)
 

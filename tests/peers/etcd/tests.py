@@ -61,6 +61,8 @@ def test_faults():
         break_machine(lab, member, of_member)
         if of_leader:
             history.check(lab.leader([head for head in heads if head is not leader]))
+            # A former leader can commit nothing new, so only a file to put right tests its fence.
+            leader.file.unlink(missing_ok=True)
             takeovers.append((min(at for at, _ in history.elections() if at > struck) - struck, of_leader, of_member))
         time.sleep(chance.uniform(0, 2) if of_leader else chance.uniform(3, 10))
         for machine in lab.members + heads:
