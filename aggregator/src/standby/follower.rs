@@ -224,7 +224,9 @@ impl Follower {
         self.election.last_contact = Some(now);
         self.failure.take_if(|(_, until)| *until <= now);
         self.rest.take_if(|(_, until)| *until <= now);
-        if self.election.yielding_ends.is_some_and(|end| end <= now) {
+        // Once another leads, the name of the heir would only undo the next handover.
+        let is_replaced = look.leader.as_ref().is_some_and(|it| it.value.name != self.seat.me.name);
+        if is_replaced || self.election.yielding_ends.is_some_and(|end| end <= now) {
             self.seat.me.yields_to = None;
         }
         if let Some(ending) = self.ended.take_if(|ending| ending.quiet_at <= now) {
@@ -259,7 +261,6 @@ impl Follower {
             choice = Choice::Wait(format!("{first} is to put its state in etcd"));
         }
         // While another head leads, a rest is no trouble to tell of.
-        let is_replaced = look.leader.as_ref().is_some_and(|it| it.value.name != me.name);
         let rest = self.rest.as_ref().filter(|_| !is_replaced);
         if let Some((cause, _)) = self.failure.as_ref().or(rest) {
             choice = Choice::Blocked(cause.clone());

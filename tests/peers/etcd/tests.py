@@ -153,6 +153,16 @@ def test_joining_handing_over_and_leaving():
     assert lab.settled(standbys=1) is first and "while alone" in second.ask("silences")
 
 
+def test_handing_back_at_once():
+    lab, first, second = make_lab(members=1, lease="30s")
+    lab.leader([first.start()])
+    second.start()
+    for head in second, first, second:
+        lab.settled(standbys=1)
+        wait_for("the standby to see the leader", lambda head=head: head.metric("ready") == 1)
+        assert head.ask("handover").startswith(f"{head.name} leads")
+
+
 def test_an_etcd_that_is_down_or_emptied():
     lab, first, second = make_lab(lease="5s")
     lab.leader([first.start()])
