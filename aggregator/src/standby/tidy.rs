@@ -2,14 +2,14 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::{
     task::spawn_blocking,
     time::{sleep, timeout},
 };
 
 use super::{board::Board, folder, log::Writer, seat::POLL};
-use crate::store::Store;
+use crate::{fleet::trust::shared, store::Store};
 
 /// By then a standby has fetched the commits that it lacked, and need not fetch the checkpoint.
 const TRIM_AFTER: Duration = Duration::from_secs(10);
@@ -31,8 +31,13 @@ pub async fn checkpoints(board: Arc<Board>, writer: Arc<Writer>, folder: PathBuf
         while !writer.needs_checkpoint(&last) {
             sleep(POLL).await;
         }
-        let folder = folder.clone();
-        let read = spawn_blocking(move || folder::whole(&Store::read_only(&folder)?, &folder));
+        let (folder, authority) = (folder.clone(), writer.position().authority);
+        let read = spawn_blocking(move || {
+            // Else the checkpoint would bring a new one to each head that joins.
+            let is_same = shared::authority(&folder)? == Some(authority);
+            ensure!(is_same, "its certificate authority has been deleted or replaced");
+            folder::whole(&Store::read_only(&folder)?, &folder)
+        });
         let (whole, mark) = read.await??;
         let position = serde_json::from_str(&mark.context("the database has lost its mark")?)?;
         last = writer.checkpoint(&whole, &position).await?;

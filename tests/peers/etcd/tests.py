@@ -281,6 +281,22 @@ def test_a_token_from_before_the_first_start():
     assert "handed out" in first.ask("trust", "tokens")
 
 
+def test_a_leader_that_loses_its_authority():
+    """It must not put a new one in its next checkpoint."""
+    lab, first, second = make_lab(members=1, lease="5s")
+    lab.leader([first.start()])
+    second.start()
+    lab.settled(standbys=1)
+    file = first.state / "trust/authority.pem"
+    authority = file.read_text()
+    file.unlink()
+    chance = random.Random(1)
+    for _ in range(6):
+        body = {"switches": [chance.randbytes(50).hex() for _ in range(2000)], "duration": "1h", "reason": "large"}
+        first.request("POST", "/api/v1/silences", body, timeout=60)
+    assert wait_for("an authority", lambda: file.exists() and file.read_text()) == authority
+
+
 def test_the_quota_lasts():
     """Far more is committed than etcd ever holds, and a head that was away still catches up."""
     lab, first, second = make_lab(members=1, compact_after="1s")
