@@ -61,6 +61,7 @@ fn update_cables(record: &mut NodeRecord, host: usize, survey: &Survey, clock: &
         cable.guid == link.guid
             && (cable.switch, cable.port) == at(link)
             && cable.dead_since.is_none()
+            && survey.data_port(link).is_none_or(|port| port.device == cable.device)
     };
     if live.clone().count() == record.cables.len()
         && record.cables.iter().zip(live.clone()).all(unchanged)

@@ -215,6 +215,15 @@ fn a_new_tray_need_not_name_its_ports_as_the_old_one_did() {
 }
 
 #[test]
+fn a_cable_is_remembered_by_the_name_that_its_agent_last_gave_it() {
+    let mut site = with_agents();
+    site.plan();
+    ports(&mut site, "p1u1n1")[2].device = "ibp44s0".into();
+    let record = format!("{:?}", site.plan().ledger.nodes[&nodes("p1u1n1")[0]]);
+    assert!(record.contains("ibp44s0") && !record.contains("mlx5_2"), "{record}");
+}
+
+#[test]
 fn a_port_that_is_up_and_that_a_later_dump_lacks_is_not_on_the_fabric() {
     let mut site = with_agents();
     site.plan();
