@@ -50,11 +50,10 @@ pub fn choose(me: &Member, look: &Look) -> Choice {
         (Some(Relation::Behind), _) => return Choice::CatchUp,
         (Some(Relation::Apart), _) => {
             return Choice::Blocked(format!(
-                "the state of {0} ({1}) and that in etcd ({2}) have different histories; {REMEDY} {0} \
+                "the state of {0} ({1}) and that in etcd have different histories; {REMEDY} {0} \
                  chooses one",
                 me.name,
                 revision(me.holding.revision),
-                revision(look.position().and_then(|it| it.revision)),
             ));
         }
         (Some(Relation::Same), Some(_)) => return Choice::StandBy,

@@ -6,11 +6,11 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use rusqlite::Connection;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Store, checkpoint, rows, witness::WITNESS, write::put};
+use super::{Role, Store, checkpoint, rows, witness::WITNESS, write::put};
 
 /// The single that says which of the shared states the database holds.
 const MARK: &str = "standby";
@@ -41,13 +41,19 @@ pub(super) enum Sharing {
     Never,
     /// It has a mark, which any commit of its own makes untrue.
     Marked,
+    /// Its head does not lead. Work that outlasted a term must change nothing.
+    Following,
     Leading(Arc<dyn Replica>),
 }
 
 impl Store {
     pub(super) fn note_mark(&mut self) -> Result<()> {
         let is_marked = self.single::<Option<String>>(MARK)?.is_some();
-        self.sharing = if is_marked { Sharing::Marked } else { Sharing::Never };
+        self.sharing = match self.lock.as_ref().map(|lock| lock.1) {
+            Some(Role::Head) => Sharing::Following,
+            _ if is_marked => Sharing::Marked,
+            _ => Sharing::Never,
+        };
         Ok(())
     }
 
@@ -78,7 +84,7 @@ impl Store {
     }
 
     pub fn stop_leading(&mut self) -> Result<()> {
-        self.sharing = Sharing::Marked;
+        self.sharing = Sharing::Following;
         rows::untrack(&self.connection)
     }
 
@@ -88,6 +94,7 @@ impl Store {
             Sharing::Never => return Ok(()),
             Sharing::Marked if self.single(ALONE)? => return Ok(()),
             Sharing::Marked => return put(sql, "singles", ALONE, Some(&true)),
+            Sharing::Following => bail!("this head does not lead"),
             Sharing::Leading(replica) => replica,
         };
         let changes = [rows::changed(sql)?, beside].concat();
@@ -102,8 +109,6 @@ impl Store {
 
     /// Passes on state that is kept outside the database.
     pub fn share_beside(&mut self, text: String) -> Result<()> {
-        // A caller's thread can outlast its term, and must not leave the mark of a lone change.
-        ensure!(matches!(self.sharing, Sharing::Leading(_)), "this head no longer leads");
         let sql = self.connection.unchecked_transaction()?;
         self.share(&sql, rows::beside(text)?)?;
         sql.commit().with_context(|| format!("writing {}", self.path().display()))
@@ -192,7 +197,7 @@ mod tests {
     use super::*;
     use crate::{
         core::{Commit, Controls},
-        store::{Retention, Role},
+        store::Retention,
     };
 
     /// Refuses while it is `None`.
@@ -226,6 +231,7 @@ mod tests {
         let bytes = log.0.lock().unwrap().take().unwrap();
         assert!(commit(&mut leader, &["e"]).is_err());
         leader.stop_leading().unwrap();
+        assert!(leader.keep("late", Some(&1)).is_err());
         assert!(leader.share_beside("late".into()).is_err() && !leader.origin().unwrap().alone);
 
         let mut standby = Store::open(theirs.path(), Role::Command).unwrap();
