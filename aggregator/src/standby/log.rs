@@ -27,7 +27,8 @@ use crate::{fence::Fence, store::Replica};
 
 /// A sixth of etcd's usual limit on a request, so that no write holds its other clients up.
 const PIECE: usize = 256 << 10;
-const PIECES_AT_ONCE: usize = 64;
+/// etcd's JSON gateway refuses to pass on a reply of over 4 MiB.
+const PIECES_AT_ONCE: usize = (3 << 20) / PIECE;
 /// What a commit costs etcd besides its own bytes.
 const OVERHEAD: u64 = 1 << 10;
 /// A new checkpoint is due when the log is larger than this and than the last checkpoint.

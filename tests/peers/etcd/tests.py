@@ -320,8 +320,8 @@ def test_the_quota_lasts():
 
 
 def test_size():
-    """A state of several times etcd's limit on a request."""
-    nodes = int(os.environ.get("TOPOFLEET_NODES", 4608))
+    """A state that is over etcd's limits on a request and on a reply."""
+    nodes = int(os.environ.get("TOPOFLEET_NODES", 25344))
     lab, first, second = make_lab(members=1, nodes=nodes)
     first.start(alone=True)
     wait_for("a publication", first.published, lab.patience)
@@ -338,7 +338,7 @@ def test_size():
     wait_for("the same bytes", lambda: second.published() == first.published(), lab.patience)
     print(f"{nodes} nodes: {joined >> 10} KiB in etcd, {(changed - joined) >> 10} KiB for a change,", end=" ")
     print(f"the same file {time.monotonic() - killed:.1f} s after a kill")
-    assert joined > 2 * REQUEST_LIMIT, "it would have fitted in one request"
+    assert joined > max(REQUEST_LIMIT, 4 << 20), "it would have fitted in one message"
 
 
 def test_a_user_with_a_password():
