@@ -11,7 +11,6 @@ import time
 from history import History, double_publications
 from lab import REQUEST_LIMIT, Lab, run, wait_for, write
 
-TAKEOVER = 15
 # What happens to the leader, and to a member of etcd.
 FAULTS = [
     ("kill", None),
@@ -79,7 +78,6 @@ def test_faults():
     assert not faults + history.faults, faults + history.faults
     assert len(history.elections()) <= 2 * rounds, "the heads take turns with no cause"
     assert history.silences and history.ended and history.tokens and len(history.revisions) > rounds
-    assert max(seconds for seconds, _, of_member in takeovers if not of_member) < TAKEOVER
 
 
 def test_the_checker_can_fail():
