@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rusqlite::Connection;
 
-use super::{FORMAT, layout, packed};
+use super::{FORMAT, deflated, layout, packed};
 
 /// All at once or not at all. A new database starts with the tables of format 1.
 pub(super) fn from(format: i32, connection: &Connection) -> Result<()> {
@@ -12,6 +12,7 @@ pub(super) fn from(format: i32, connection: &Connection) -> Result<()> {
     }
     let sql = connection.unchecked_transaction()?;
     sql.execute_batch(packed::SCHEMA)?;
+    sql.execute_batch(deflated::MIGRATION)?;
     layout::split(&sql)?;
     sql.pragma_update(None, "user_version", FORMAT)?;
     Ok(sql.commit()?)

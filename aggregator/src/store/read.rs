@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use topofleet_common::{NodeName, Timestamp};
 use topofleet_topology::{Agent, Ledger};
 
-use super::{Store, deflated::Deflated, packed};
+use super::{Store, deflated, packed};
 use crate::core::{Entry, Mishap, Reading, Revision, SourceId, Stored};
 
 impl Store {
@@ -19,7 +19,7 @@ impl Store {
                 stored.inventory.restore_agent(node, agent);
             }
             let times = store.rows::<SourceId, Timestamp>("source_times")?;
-            for (source, Deflated(content)) in store.rows::<SourceId, _>("sources")? {
+            for (source, content) in deflated::read(&store.connection)? {
                 let said_at = times.get(&source).copied().unwrap_or_default();
                 stored.inventory.restore_source(source, Reading { content, said_at });
             }

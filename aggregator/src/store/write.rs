@@ -7,7 +7,7 @@ use rusqlite::{Connection, params};
 use serde::Serialize;
 use topofleet_topology::Ledger;
 
-use super::{Retention, Store, Witness, deflated::Deflated, journal, layout, packed};
+use super::{Retention, Store, Witness, deflated, journal, layout, packed};
 use crate::core::{Commit, Entry};
 
 impl Store {
@@ -49,7 +49,7 @@ impl Store {
         for (source, reading) in &evidence.sources {
             let (name, reading) = (source.to_string(), reading.as_ref());
             put(&sql, "source_times", &name, reading.map(|reading| &reading.said_at))?;
-            put(&sql, "sources", &name, reading.map(|it| Deflated(&it.content)).as_ref())?;
+            deflated::write(&sql, &name, reading.map(|it| &it.content))?;
         }
         journal::write(&sql, journal, keep)?;
         if *stops {
@@ -128,7 +128,7 @@ pub(super) fn put(
     Ok(())
 }
 
-fn remove(sql: &Connection, table: &str, name: &str) -> Result<()> {
+pub(super) fn remove(sql: &Connection, table: &str, name: &str) -> Result<()> {
     sql.prepare_cached(&format!("DELETE FROM {table} WHERE name = ?1"))?.execute([name])?;
     Ok(())
 }
