@@ -67,8 +67,8 @@ impl Daemon {
         let (store, stored) = spawn_blocking(open).await??;
         let (store, server) =
             (SharedStore::new(store), api::Server::bind(&config.http, &config.state_dir).await?);
-        if has_standby && listen.port() == 0 {
-            // Every term must have the same port.
+        if has_standby {
+            // Every term must have the same port, and a head that cannot have it is no standby.
             let bound = UdpSocket::bind(listen).and_then(|socket| socket.local_addr());
             config.fleet.listen =
                 bound.with_context(|| format!("listening for agents on UDP {listen}"))?;

@@ -2,7 +2,21 @@
 
 use std::{net::UdpSocket, process::Command};
 
-use topofleet_tests::{Aggregator, Process, Signal, Site, finish, topofleet, wait_for};
+use topofleet_tests::{Aggregator, Process, Signal, Site, finish, topofleet, wait_for, write};
+
+#[test]
+fn a_standby_that_could_not_listen_for_agents_does_not_start() {
+    let site = Site::of_racks(1);
+    let taken = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let secret = write(site.path("secret"), "0123456789abcdef".repeat(4));
+    site.configure(&format!(
+        "standby = {{ etcd = ['http://127.0.0.1:1'], secret-file = {secret:?} }}"
+    ));
+    let listen = format!("--listen={}", taken.local_addr().unwrap());
+    let serve = ["serve", &listen, "--http=127.0.0.1:0", "--state-dir", &site.file("state")];
+    let error = topofleet(serve.iter().map(Into::into).chain(site.flags(&[]))).refusal();
+    assert!(error.contains("listening for agents on UDP"), "{error}");
+}
 
 #[test]
 fn a_backup_made_while_running_takes_the_agents_over() {
