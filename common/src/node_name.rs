@@ -46,12 +46,19 @@ impl NodeSet {
     pub fn has(&self, node: &NodeName) -> bool {
         self.0.get(&node.key()).is_some_and(|alike| alike.iter().any(|it| it.fits(node)))
     }
+
+    pub fn count(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
+    }
 }
 
 impl FromIterator<NodeName> for NodeSet {
     fn from_iter<I: IntoIterator<Item = NodeName>>(nodes: I) -> Self {
         let mut set = Self::default();
-        nodes.into_iter().for_each(|node| set.0.entry(node.key()).or_default().push(node));
+        for node in nodes {
+            let alike = set.0.entry(node.key()).or_default();
+            alike.extend((!alike.contains(&node)).then_some(node));
+        }
         set
     }
 }

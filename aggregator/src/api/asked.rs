@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::RangeInclusive};
 
-use topofleet_common::{NodeName, SmolStr, Timestamp};
+use topofleet_common::{NodeName, NodeSet, Timestamp};
 use topofleet_topology::{Branches, Finding, hostlist};
 
 use super::{
@@ -35,8 +35,7 @@ pub enum Place {
 }
 
 pub struct Nodes {
-    /// By what all spellings of a name share.
-    names: HashMap<SmolStr, Vec<NodeName>>,
+    names: NodeSet,
     len: usize,
     /// How many of them are in each hostlist that has been met.
     counted: HashMap<String, usize>,
@@ -44,12 +43,8 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn new(nodes: impl IntoIterator<Item = NodeName>) -> Self {
-        let mut names = HashMap::<_, Vec<_>>::new();
-        for node in nodes {
-            let alike = names.entry(node.key()).or_default();
-            alike.extend((!alike.contains(&node)).then_some(node));
-        }
-        Self { len: names.values().map(Vec::len).sum(), names, counted: HashMap::new() }
+        let names = NodeSet::from_iter(nodes);
+        Self { len: names.count(), names, counted: HashMap::new() }
     }
 
     pub fn parse(hostlist: Option<&str>) -> Reply<Option<Self>> {
@@ -57,7 +52,7 @@ impl Nodes {
     }
 
     pub fn has(&self, node: &NodeName) -> bool {
-        self.names.get(&node.key()).is_some_and(|alike| alike.iter().any(|it| it.fits(node)))
+        self.names.has(node)
     }
 
     pub fn has_any(&self, nodes: &[NodeName]) -> bool {
