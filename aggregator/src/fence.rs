@@ -8,12 +8,13 @@ use std::{
     io,
     path::Path,
     pin::pin,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     task::Poll,
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 use topofleet_common::service::write_if_allowed;
 
@@ -49,7 +50,7 @@ struct Lease {
 
 impl Lease {
     fn deadline(&self) -> MutexGuard<'_, Deadline> {
-        self.deadline.lock().unwrap_or_else(PoisonError::into_inner)
+        self.deadline.lock()
     }
 }
 

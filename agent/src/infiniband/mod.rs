@@ -15,11 +15,12 @@ mod walk;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 use topofleet_common::{
@@ -233,7 +234,7 @@ impl Fabric {
     ) -> Result<T, String> {
         let (shared, (reply, answer)) = (self.0.clone(), oneshot::channel());
         tokio::task::spawn_blocking(move || {
-            let _turn = shared.turn.lock().unwrap_or_else(PoisonError::into_inner);
+            let _turn = shared.turn.lock();
             let result = work(&shared, &|| reply.is_closed());
             let _ = reply.send(result);
         });

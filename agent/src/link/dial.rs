@@ -3,11 +3,12 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use quinn::{ClientConfig, Connection, Endpoint, TransportConfig};
 use rustls::pki_types::ServerName;
 use tokio::{
@@ -149,7 +150,7 @@ impl Network {
     }
 
     fn endpoint(&self, peer: SocketAddr) -> io::Result<Endpoint> {
-        let mut endpoints = self.endpoints.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut endpoints = self.endpoints.lock();
         let (slot, any): (_, IpAddr) = match peer {
             SocketAddr::V4(_) => (&mut endpoints[0], Ipv4Addr::UNSPECIFIED.into()),
             SocketAddr::V6(_) => (&mut endpoints[1], Ipv6Addr::UNSPECIFIED.into()),

@@ -8,11 +8,12 @@ mod verbs;
 use std::{
     collections::BTreeMap,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::{task::JoinHandle, time};
 use topofleet_common::{
@@ -153,7 +154,7 @@ impl Monitor {
         let reading = self.reading.get_or_insert_with(|| {
             let reader = self.reader.clone();
             tokio::task::spawn_blocking(move || {
-                let mut reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut reader = reader.lock();
                 (full || reader.has_changed()).then(|| reader.read())
             })
         });

@@ -3,11 +3,10 @@
 //! Making the next caller wait for room would let anyone block the API by not reading. So the
 //! connection that has gone longest without reading is closed.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Mutex};
+use std::{collections::VecDeque, convert::Infallible};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use super::locked;
 
 /// Room for a roomful of people who open the page at once over slow links.
 const ALWAYS_ALLOWED: usize = 8 << 20;
@@ -24,7 +23,7 @@ pub struct Backlog(Mutex<VecDeque<(usize, oneshot::Sender<Infallible>)>>);
 impl Backlog {
     pub fn wait(&self, bytes: usize) -> Eviction {
         let (sender, eviction) = oneshot::channel();
-        let mut waiting = locked(&self.0);
+        let mut waiting = self.0.lock();
         waiting.retain(|(_, sender)| !sender.is_closed());
         waiting.push_back((bytes, sender));
         loop {

@@ -3,7 +3,6 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{
-    locked,
     model::{self, AgentState, Health},
     view::View,
 };
@@ -22,7 +21,7 @@ pub struct Census {
 
 impl View<'_> {
     pub fn census(&self) -> Arc<Census> {
-        let mut kept = locked(&self.app.census);
+        let mut kept = self.app.census.lock();
         match &*kept {
             Some((generation, census)) if *generation == self.snapshot.generation => census.clone(),
             _ => kept.insert((self.snapshot.generation, Arc::new(self.take_census()))).1.clone(),

@@ -36,7 +36,7 @@ mod view;
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -44,6 +44,7 @@ use anyhow::{Context, Result};
 pub use config::{Config, DEFAULT_PORT};
 pub use front::{Front, NO_LEADER_HEADER};
 pub use handle::{Handle, Request};
+use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, watch},
@@ -193,11 +194,6 @@ impl App {
         })
         .await
     }
-}
-
-/// Everything under a lock here is a cache or a list that is whole between any two statements.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn hex(bytes: &[u8]) -> String {

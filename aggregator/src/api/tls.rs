@@ -1,18 +1,14 @@
 //! The site's certificate for HTTPS, read again whenever its files change.
 
-use std::{
-    fs,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::SystemTime,
-};
+use std::{fs, path::PathBuf, sync::Arc, time::SystemTime};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use rustls::{ServerConfig, sign::SingleCertAndKey};
 use tokio_rustls::TlsAcceptor;
 use topofleet_common::wire::tls::{general_provider, read_certified_key};
 
-use super::{Config, locked};
+use super::Config;
 
 type Modified = [Option<SystemTime>; 2];
 
@@ -34,7 +30,7 @@ impl Tls {
 
     /// A renewal that is broken or half done leaves the last good pair in use.
     pub fn acceptor(&self) -> TlsAcceptor {
-        let (mut loaded, now) = (locked(&self.loaded), modified(&self.files));
+        let (mut loaded, now) = (self.loaded.lock(), modified(&self.files));
         if std::mem::replace(&mut loaded.0, now) != now {
             match load(&self.files) {
                 Ok(acceptor) => loaded.1 = acceptor,

@@ -3,11 +3,12 @@
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+use parking_lot::{Mutex, MutexGuard};
 use quinn_proto::{
     ConnectionId, ConnectionIdGenerator, EndpointConfig, Incoming, InvalidCid,
     RandomConnectionIdGenerator, ServerConfig,
@@ -88,7 +89,7 @@ pub struct Slot(Arrivals, IpAddr);
 
 impl Arrivals {
     fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn enter(&self, address: IpAddr) -> Option<Slot> {

@@ -20,12 +20,13 @@ use std::{
     fmt,
     net::SocketAddr,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
 pub use config::{Args, Config, Site};
+use parking_lot::{Mutex, MutexGuard};
 use quinn_proto::ServerConfig;
 use tokio::{
     sync::{Notify, watch},
@@ -103,7 +104,7 @@ impl State {
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn stop(&self) {

@@ -1,13 +1,10 @@
 //! The few requests that topofleet makes of etcd, through the JSON gateway that every member has.
 
-use std::{
-    ops::Range,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{ops::Range, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::{Certificate, Client, Identity, Url, header::AUTHORIZATION, redirect};
 use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
@@ -124,7 +121,7 @@ impl Etcd {
     }
 
     fn session(&self) -> MutexGuard<'_, Session> {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+        self.session.lock()
     }
 
     /// Tries each member once. So a request may take effect although this fails, or twice.

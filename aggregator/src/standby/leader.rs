@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     task::{JoinSet, spawn_blocking},
@@ -305,7 +306,7 @@ impl Trust {
     async fn share(self, theirs: Option<String>, surely: bool) -> Result<()> {
         let share = move || {
             theirs.map_or(Ok(()), |json| trust::Store::open(&self.folder)?.merge(&json))?;
-            let mut tracker = self.tracker.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut tracker = self.tracker.lock();
             if (surely || tracker.may_have_changes())
                 && let Some(changes) = tracker.changes()?
             {

@@ -8,13 +8,14 @@ use std::{
     collections::BTreeSet,
     ops::Range,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tokio::{runtime::Handle, time::sleep};
 
@@ -131,7 +132,7 @@ impl Writer {
     }
 
     fn tip(&self) -> MutexGuard<'_, Tip> {
-        self.tip.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tip.lock()
     }
 
     pub fn position(&self) -> Position {

@@ -1,12 +1,10 @@
 //! Keeps the databases of several heads the same: the leader's passes each change on before it
 //! commits it, and a standby's takes them over.
 
-use std::{
-    fmt::Debug,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{fmt::Debug, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -177,7 +175,7 @@ impl SharedStore {
 
     /// A panic leaves nothing half done, since it ends the transaction.
     pub fn lock(&self) -> MutexGuard<'_, Store> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// Runs `work` off the async threads.
@@ -206,7 +204,7 @@ mod tests {
 
     impl Replica for Log {
         fn append(&self, changes: Vec<u8>, _: Option<u64>) -> Result<String> {
-            let mut log = self.0.lock().unwrap();
+            let mut log = self.0.lock();
             log.as_mut().context("refused")?.extend(changes);
             Ok("mark".into())
         }
@@ -228,7 +226,7 @@ mod tests {
         leader.lead(log.clone()).unwrap();
         commit(&mut leader, &["b", "c", "d"]).unwrap();
         leader.share_beside("trust".into()).unwrap();
-        let bytes = log.0.lock().unwrap().take().unwrap();
+        let bytes = log.0.lock().take().unwrap();
         assert!(commit(&mut leader, &["e"]).is_err());
         leader.stop_leading().unwrap();
         assert!(leader.keep("late", Some(&1)).is_err());

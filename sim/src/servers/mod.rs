@@ -7,13 +7,7 @@ mod netq;
 mod nmx;
 mod ufm;
 
-use std::{
-    collections::HashMap,
-    net::SocketAddr,
-    path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use axum::{
@@ -24,6 +18,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 pub use netq::netq_graph;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use topofleet_topology::SourceData;
@@ -152,29 +147,29 @@ impl Server {
     }
 
     pub fn set(&self, data: Arc<SourceData>) {
-        lock(&self.state).data[0] = data;
+        self.state.lock().data[0] = data;
     }
 
     /// Gives NetQ one more premises, `site2` and so on. Its first is `site1`.
     pub fn add_premises(&self, data: Arc<SourceData>) {
-        lock(&self.state).data.push(data);
+        self.state.lock().data.push(data);
     }
 
     pub fn misbehave(&self, trouble: Option<Trouble>) {
-        lock(&self.state).trouble = trouble;
+        self.state.lock().trouble = trouble;
     }
 
     pub fn expire_tokens(&self) {
-        lock(&self.state).tokens.clear();
+        self.state.lock().tokens.clear();
     }
 
     /// Those that succeeded.
     pub fn logins(&self) -> usize {
-        lock(&self.state).logins
+        self.state.lock().logins
     }
 
     pub fn requests(&self) -> usize {
-        lock(&self.state).requests
+        self.state.lock().requests
     }
 }
 
@@ -182,10 +177,6 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.task.abort();
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Request {
@@ -230,7 +221,7 @@ async fn answer(
         body: serde_json::from_slice(&body).unwrap_or_default(),
     };
     let (reply, trouble) = {
-        let mut state = lock(&state);
+        let mut state = state.lock();
         state.requests += 1;
         let reply = match api {
             Api::Netq => netq::answer(&mut state, &request),

@@ -26,7 +26,7 @@ use self::{job::Job, outputs::Outputs};
 use super::{
     App, Shared,
     error::{Error, Reply},
-    fingerprint, locked,
+    fingerprint,
     view::View,
 };
 
@@ -82,7 +82,7 @@ async fn accept(app: Arc<App>, body: Bytes) -> Reply<(StatusCode, String)> {
         let (uid, request) = parse(&body)?;
         let kept = request.to_string();
         let job = Job::new(request, &outputs(view))?;
-        locked(&view.app.requests).keep(&uid, kept.as_bytes());
+        view.app.requests.lock().keep(&uid, kept.as_bytes());
         Ok((uid, matches!(job, Job::Wake(_))))
     });
     let (uid, wakes) = checked.await?;
@@ -111,7 +111,7 @@ pub async fn lookup(State(app): Shared, body: Bytes) -> Response {
 }
 
 fn answer(view: &View<'_>, uid: &str) -> Reply<(StatusCode, String)> {
-    let body = locked(&view.app.requests).find(uid)?;
+    let body = view.app.requests.lock().find(uid)?;
     let job = Job::new(parse(&body)?.1, &outputs(view))?;
     Ok(match job.result(&view.snapshot)? {
         Some(text) => (StatusCode::OK, text),

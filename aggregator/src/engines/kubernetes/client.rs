@@ -1,12 +1,9 @@
 //! The few requests that the engines make, on one slim type for every kind of object.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use kube::{api::ListParams, core::Request};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -174,7 +171,7 @@ impl Client {
     }
 
     fn server(&self) -> MutexGuard<'_, Connection> {
-        self.server.lock().unwrap_or_else(PoisonError::into_inner)
+        self.server.lock()
     }
 
     pub fn needs_renewal(&self) -> bool {

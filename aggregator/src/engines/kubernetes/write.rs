@@ -1,12 +1,9 @@
 //! One write to one object, and the rate limit on them all.
 
-use std::{
-    fmt,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{fmt, time::Duration};
 
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
@@ -128,7 +125,7 @@ impl RateLimit {
 
     /// When a write that is ready now may start.
     fn book(&self, now: Instant) -> Instant {
-        let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = self.next.lock();
         let slot = now.max(*next);
         *next = slot + self.gap;
         slot.checked_sub(Self::BURST).map_or(now, |early| early.max(now))

@@ -1,12 +1,8 @@
 //! One connection, as the endpoint's task and its users share it.
 
-use std::{
-    mem,
-    net::SocketAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{mem, net::SocketAddr, sync::Arc, time::Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use quinn_proto::{ConnectionError, ConnectionHandle, Event, VarInt};
 use rustls::pki_types::CertificateDer;
 use tokio::sync::{Notify, mpsc};
@@ -39,7 +35,7 @@ pub(super) struct State {
 
 impl Shared {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Tells the users of what has happened.

@@ -1,14 +1,12 @@
 //! The one HTTPS client of all fabric managers and clouds. It verifies the server, follows no redirect,
 //! bounds time and size, passes on `Retry-After`, and keeps credentials out of its errors.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use reqwest::{
     Body, Client, Method, Request, RequestBuilder, Response, StatusCode, Url,
     header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER},
@@ -157,7 +155,7 @@ pub(super) struct Authorization(HeaderValue);
 
 impl Session {
     pub fn hide(&self, secret: &Secret) {
-        self.secrets.lock().unwrap_or_else(PoisonError::into_inner).push(secret.clone());
+        self.secrets.lock().push(secret.clone());
     }
 
     pub fn token(&self, scheme: &str, token: &Secret) -> Result<Authorization> {
@@ -249,7 +247,7 @@ impl Session {
 
     /// A refusal that quotes the server, without what it was sent in secret.
     pub fn refuse(&self, status: StatusCode, mut detail: String) -> Refusal {
-        for secret in self.secrets.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for secret in self.secrets.lock().iter() {
             let escaped = Value::from(secret.expose()).to_string();
             detail = detail
                 .replace(secret.expose(), "***")

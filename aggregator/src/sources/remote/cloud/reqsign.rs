@@ -1,14 +1,11 @@
 //! reqsign finds Google's and AWS's credentials. This makes it use our HTTP client, our reader of
 //! secret files, and ring.
 
-use std::{
-    fmt,
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{fmt, path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use axum::{body::Bytes, http};
+use parking_lot::Mutex;
 use reqsign_core::{
     Context, Error, FileRead, HttpSend, OsEnv, ProvideCredential, crypto::CryptoProvider,
 };
@@ -30,7 +27,7 @@ pub async fn find<P: ProvideCredential>(
     let context =
         signing().with_env(OsEnv).with_file_read(host.clone()).with_http_send(host.clone());
     let found = provider.provide_credential(&context).await;
-    let failure = host.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let failure = host.failure.lock().take();
     match (found, failure) {
         (Ok(Some(credential)), _) => Ok(credential),
         (_, Some(cause)) => Err(cause),
@@ -82,7 +79,7 @@ impl HttpSend for Host {
         sent.await.map(|reply| http::Response::new(reply.body.into())).map_err(
             |cause: anyhow::Error| {
                 let error = Error::unexpected(format!("{cause:#}"));
-                self.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(cause);
+                self.failure.lock().get_or_insert(cause);
                 error
             },
         )
