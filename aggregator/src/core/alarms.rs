@@ -114,6 +114,12 @@ pub(super) fn frozen(freeze: &Freeze, changes_wait: bool) -> Finding {
         true => (Severity::Warning, "changes are waiting"),
     };
     let message = format!("publishing is frozen ({}), and {effect}", freeze.reason);
-    let remedy = "See what would change with `topofleet diff`, then run `topofleet resume`.";
+    let remedy = match freeze.outlasted_an_upgrade() {
+        false => "See what would change with `topofleet diff`, then run `topofleet resume`.",
+        true => {
+            "Slurm's file is still as another release wrote it. See what would change with \
+             `topofleet diff FILE`, then run `topofleet resume`."
+        }
+    };
     Finding::new(Kind::Frozen, severity, message, remedy)
 }

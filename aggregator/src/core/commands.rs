@@ -100,8 +100,9 @@ impl Command {
             }
             Self::Freeze { reason } => {
                 tracing::info!("topofleet freeze: {reason}");
-                let since = controls.frozen.map_or(now, |freeze| freeze.since);
-                Action::Store(Controls { frozen: Some(Freeze { since, reason }), ..controls })
+                let mut freeze = controls.frozen.unwrap_or(Freeze::new(now, String::new()));
+                freeze.reason = reason;
+                Action::Store(Controls { frozen: Some(freeze), ..controls })
             }
             Self::Resume => {
                 refuse_if(controls.frozen.is_none(), "publishing is not frozen")?;

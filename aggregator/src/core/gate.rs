@@ -131,7 +131,7 @@ pub(super) struct Gate<'a> {
     /// Whether agents have not had their time to come back since the start.
     pub in_grace: bool,
     /// Why the stored state cannot be trusted yet.
-    pub doubt: Option<Withheld>,
+    pub unconfirmed: Option<Withheld>,
 }
 
 impl Gate<'_> {
@@ -162,8 +162,8 @@ impl Gate<'_> {
         } else if plan.topology.nodes.is_empty() || lost_all {
             let is_idle = published.is_some_and(|it| plan.is_scaled_to_zero(it, self.ledger));
             Some(if is_idle { Withheld::ScaledToZero } else { Withheld::Empty })
-        } else if self.doubt.is_some() && !approved {
-            self.doubt.clone()
+        } else if self.unconfirmed.is_some() && !approved {
+            self.unconfirmed.clone()
         } else if let Some(published) = published {
             self.judge_change(plan, published, approved)
         } else if !approved && !unheard.is_empty() {

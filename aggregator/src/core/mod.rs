@@ -6,7 +6,6 @@
 mod alarms;
 mod causes;
 mod commands;
-mod doubt;
 pub mod drains;
 mod gate;
 mod hook;
@@ -27,6 +26,7 @@ mod state;
 mod step;
 #[cfg(test)]
 mod tests;
+mod unconfirmed;
 
 pub use commands::{Command, CommandError, Outcome};
 pub use gate::{is_sudden_loss, locates_a_node};

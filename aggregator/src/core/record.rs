@@ -114,6 +114,20 @@ impl Controls {
 pub struct Freeze {
     pub since: Timestamp,
     pub reason: String,
+    /// The release under which it began. Format 1 does not say.
+    #[serde(default)]
+    release: String,
+}
+
+impl Freeze {
+    pub fn new(since: Timestamp, reason: String) -> Self {
+        Self { since, reason, release: env!("CARGO_PKG_VERSION").into() }
+    }
+
+    /// This release may write the same revision differently, so Slurm's files then stay as they are.
+    pub fn outlasted_an_upgrade(&self) -> bool {
+        self.release != env!("CARGO_PKG_VERSION")
+    }
 }
 
 /// Marks known findings, so that they raise no alarm until it expires.

@@ -11,7 +11,7 @@ use super::{
     alarms::{self, Alarms},
     gate::Withheld,
     journal::Journal,
-    quarantine::{Overview, Quarantine, Scene},
+    quarantine::{Inputs, Overview, Quarantine},
     settle::Timers,
     step::{Latest, Published},
 };
@@ -57,7 +57,7 @@ impl Review<'_> {
             (!can_store).then(|| "nothing can be stored".into()),
             self.alarms.has(&Kind::InternalError).then(|| "a bug stopped the plan".into()),
         ];
-        let scene = Scene {
+        let inputs = Inputs {
             settings: self.settings,
             plan: &self.latest.plan,
             findings,
@@ -68,7 +68,7 @@ impl Review<'_> {
             can_store,
             now: self.now,
         };
-        quarantine.review(&scene, &controls.quarantine)
+        quarantine.review(&inputs, &controls.quarantine)
     }
 
     pub(super) fn record(&self, journal: &mut Journal, findings: &Arc<[Finding]>) {

@@ -17,7 +17,6 @@ use super::{
     Revision, Settings, Snapshot, SourceState, StoreFailure, Stored,
     alarms::Alarms,
     commands::{Action, Request},
-    doubt::Doubt,
     gate::{Gate, Withheld},
     hook::{self, HookRuns},
     journal::Journal,
@@ -27,6 +26,7 @@ use super::{
     review::Review,
     settle::{Burst, Timers},
     step::{Latest, Published},
+    unconfirmed::Unconfirmed,
 };
 
 /// The longest time between snapshots, for what changes with no input.
@@ -38,7 +38,7 @@ pub struct State {
     settings: Arc<Settings>,
     planner: Planner,
     published: Published,
-    doubt: Option<Doubt>,
+    unconfirmed: Option<Unconfirmed>,
     latest: Latest,
     timers: Timers,
     alarms: Alarms,
@@ -79,7 +79,7 @@ impl State {
             time: _,
         } = stored;
         let mut state = Self {
-            doubt: mishap.map(|mishap| Doubt::new(mishap, &inventory)),
+            unconfirmed: mishap.map(|mishap| Unconfirmed::new(mishap, &inventory)),
             planner: Planner { inventory, ledger },
             published: Published { revision, controls, recovering },
             latest: Latest::nothing(now),
@@ -207,7 +207,7 @@ impl State {
     fn absorb(&mut self, event: Event, now: Timestamp) -> Option<Effect> {
         // Even the same again shows that stored evidence still holds.
         let awaits_word =
-            self.doubt.is_some() || self.latest.withheld == Some(Withheld::Reconnecting);
+            self.unconfirmed.is_some() || self.latest.withheld == Some(Withheld::Reconnecting);
         if awaits_word && matches!(event, Event::AgentReported(_) | Event::SourceRead { .. }) {
             self.timers.evidence_changed(now);
         }
@@ -304,7 +304,8 @@ impl State {
 
     fn checkpoint(&mut self, time: Timestamp) -> Option<Effect> {
         self.timers.checkpoint.take()?;
-        let (revision, _) = self.published.revision.clone().filter(|_| self.doubt.is_none())?;
+        let (revision, _) =
+            self.published.revision.clone().filter(|_| self.unconfirmed.is_none())?;
         let (ledger, controls) = (self.planner.ledger.clone(), self.published.controls.clone());
         Some(Effect::Checkpoint(Checkpoint { time, revision, ledger, controls }.into()))
     }
@@ -327,7 +328,7 @@ impl State {
             Action::Plan(request) => self.plan(request, now)?,
             Action::Store(controls) => self.store_controls(controls, true, now),
             // It would end the wait for the sources and agents.
-            Action::RollBackTo(number) => match self.gate(now).doubt {
+            Action::RollBackTo(number) => match self.gate(now).unconfirmed {
                 Some(why @ Withheld::Restored(_)) => {
                     return Err(CommandError::Refused(why.reason()));
                 }
@@ -346,8 +347,7 @@ impl State {
             format!("revision {number} is not kept; `topofleet history` lists those that are");
         let earlier =
             found.map_err(CommandError::Failed)?.ok_or(CommandError::NotFound(not_kept))?;
-        let frozen =
-            Some(Freeze { since: now, reason: format!("rolled back to revision {number}") });
+        let frozen = Some(Freeze::new(now, format!("rolled back to revision {number}")));
         let controls = Some(Controls {
             frozen,
             rolled_back_to: Some(number),
@@ -411,7 +411,7 @@ impl State {
             if awaiting_hook != held.awaiting_hook {
                 controls = Some(Controls { awaiting_hook, ..held.clone() });
             }
-            let is_unsettled = self.published.recovering || self.doubt.is_some();
+            let is_unsettled = self.published.recovering || self.unconfirmed.is_some();
             if self.published.topology() != Some(&plan.topology) || is_unsettled {
                 let cause = self.planner.inventory.causes.describe(command.as_deref());
                 commit.revision = Some(self.published.after(plan.topology.clone(), cause, now));
@@ -433,8 +433,8 @@ impl State {
             starting: now < self.timers.starting_ends,
             recovering: self.published.recovering,
             in_grace: self.timers.grace_ends.is_some(),
-            doubt: self.doubt.as_ref().and_then(|doubt| {
-                doubt.reason(&self.planner.inventory, self.timers.grace_ends.is_some())
+            unconfirmed: self.unconfirmed.as_ref().and_then(|unconfirmed| {
+                unconfirmed.reason(&self.planner.inventory, self.timers.grace_ends.is_some())
             }),
         }
     }
@@ -507,7 +507,7 @@ impl State {
         if self.published.take(&commit) {
             self.timers.record_changed(now);
         }
-        self.doubt.take_if(|_| commit.revision.is_some());
+        self.unconfirmed.take_if(|_| commit.revision.is_some());
         if let Some((_, revision)) = &commit.revision {
             self.timers.let_engines_go_first(revision.topology.nodes.len(), now);
         }
@@ -575,7 +575,7 @@ impl State {
         let Self {
             settings, planner: Planner { inventory, .. }, published, latest, alarms, ..
         } = &*self;
-        let revision = published.revision.as_ref().filter(|_| self.doubt.is_none());
+        let revision = published.revision.as_ref().filter(|_| self.unconfirmed.is_none());
         Snapshot {
             generation: 0,
             started_at: self.started_at,

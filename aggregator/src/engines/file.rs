@@ -13,7 +13,7 @@ use futures::{FutureExt, future::BoxFuture};
 use topofleet_common::service::{Backoff, PUBLIC, mode_of_copy};
 use topofleet_topology::{
     Finding, Kind, Severity, Subject, Topology,
-    slurm::{Cluster, Format, HEADER, Version},
+    slurm::{Cluster, Format, HEADER, Version, lint},
 };
 
 use super::{Engine, EngineLink, slurm};
@@ -52,14 +52,14 @@ async fn run(config: Config, mut link: EngineLink) {
         let latest = link.revisions.borrow_and_update().clone();
         if let Some(revision) = latest {
             let (number, shared) = (revision.number, config.clone());
-            let frozen = link.findings.borrow().all.iter().any(|it| it.kind == Kind::Frozen);
+            let (frozen, keeps) = (link.freeze.borrow().is_some(), link.keeps_file());
             let (known, fence) = (cluster.clone(), link.fence.clone());
             let mut write = tokio::task::spawn_blocking(move || {
                 let cluster = match known {
                     Some(known) if frozen && describes(&known, &revision.topology) => Some(known),
                     known => shared.cluster_of(&revision.topology, known),
                 };
-                shared.write(&revision.topology, cluster, &fence)
+                shared.write(&revision.topology, cluster, keeps, &fence)
             });
             let outcome = match tokio::time::timeout(RECHECK, &mut write).await {
                 Ok(outcome) => outcome,
@@ -88,8 +88,10 @@ async fn run(config: Config, mut link: EngineLink) {
             };
             link.report(status).await;
         }
-        if let Ok(Err(_closed)) = tokio::time::timeout(pause, link.revisions.changed()).await {
-            return;
+        tokio::select! {
+            changed = link.revisions.changed() => if changed.is_err() { return },
+            Ok(()) = link.freeze.changed() => {}
+            () = tokio::time::sleep(pause) => {}
         }
     }
 }
@@ -107,14 +109,32 @@ impl Config {
         &self,
         topology: &Topology,
         cluster: Option<Cluster>,
+        keeps: bool,
         fence: &Fence,
     ) -> Result<(Vec<Finding>, SlurmTarget)> {
+        let version = self.slurm.version.unwrap_or(Version::NEWEST);
+        if keeps && self.holds_safe_file(version, cluster.as_ref(), topology) {
+            return Ok((Vec::new(), SlurmTarget { version, cluster }));
+        }
         let rendered = self.slurm.render(topology, self.format, cluster.as_ref())?;
         check_replaceable(&self.path)?;
         keep_foreign_file(&self.path, fence)?;
         fence.write(&self.path, rendered.text.as_bytes(), PUBLIC)?;
-        let version = self.slurm.version.unwrap_or(Version::NEWEST);
         Ok((rendered.findings, SlurmTarget { version, cluster }))
+    }
+
+    fn holds_safe_file(
+        &self,
+        version: Version,
+        cluster: Option<&Cluster>,
+        topology: &Topology,
+    ) -> bool {
+        let nodes = topology.nodes.keys().map(|name| (name.clone(), Default::default()));
+        let bare = Cluster { nodes: nodes.collect(), ..Cluster::default() };
+        let is_safe =
+            |text: &str| lint(text, self.format, version, cluster.unwrap_or(&bare)).is_ok();
+        self.path.is_file()
+            && fs::read_to_string(&self.path).is_ok_and(|it| it.starts_with(HEADER) && is_safe(&it))
     }
 
     fn failure(&self, cause: &str, applied: Option<u64>) -> EngineStatus {

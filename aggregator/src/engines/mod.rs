@@ -9,13 +9,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::BoxFuture;
 use tokio::sync::watch;
-use topofleet_topology::{Finding, ScheduledNode, slurm::Cluster};
+use topofleet_topology::{ScheduledNode, slurm::Cluster};
 
 use crate::{
     Events,
     clock::wall_time,
     core::{
-        Content, EngineId, EngineStatus, Event, Revision, Scheduler, Silence, SourceId,
+        Content, EngineId, EngineStatus, Event, Freeze, Revision, Scheduler, SourceId,
         drains::{Orders, Services},
     },
     fence::Fence,
@@ -34,19 +34,12 @@ pub trait Engine {
     fn run(self: Box<Self>, link: EngineLink) -> BoxFuture<'static, ()>;
 }
 
-/// Every present finding, and what operators have silenced.
-#[derive(Debug, Clone, Default)]
-pub struct Findings {
-    pub all: Arc<[Finding]>,
-    pub silences: Vec<Silence>,
-}
-
 #[derive(Debug, Clone)]
 pub struct EngineLink {
     pub id: EngineId,
     /// `None` until there is something to publish. Closed when the daemon stops.
     pub revisions: watch::Receiver<Option<Arc<Revision>>>,
-    pub findings: watch::Receiver<Findings>,
+    pub freeze: watch::Receiver<Option<Freeze>>,
     /// What the quarantine asks of each scheduler.
     pub orders: watch::Receiver<BTreeMap<Scheduler, Orders>>,
     pub events: Events,
@@ -57,6 +50,11 @@ pub struct EngineLink {
 }
 
 impl EngineLink {
+    /// Whether a file that another release wrote is to stay.
+    pub fn keeps_file(&self) -> bool {
+        self.freeze.borrow().as_ref().is_some_and(Freeze::outlasted_an_upgrade)
+    }
+
     pub async fn report(&self, status: EngineStatus) {
         self.send(Event::Engine { engine: self.id.clone(), status }).await;
     }

@@ -86,7 +86,7 @@ impl Running {
         let first = state.snapshot(clock.now());
         let (revision_sender, revisions) = watch::channel(first.published.clone());
         let screen = Screen::new(first);
-        let (snapshots, findings) = (screen.snapshots.subscribe(), screen.findings.subscribe());
+        let (snapshots, freeze) = (screen.snapshots.subscribe(), screen.freeze.subscribe());
         let news = broadcast::Sender::new(notify::WAITING_BATCHES);
         let listeners = [Listener::Command, Listener::Webhook].map(|it| (it, news.subscribe()));
         let orders = screen.orders.subscribe();
@@ -118,7 +118,7 @@ impl Running {
             let link = EngineLink {
                 id: engine.id(),
                 revisions: revisions.clone(),
-                findings: findings.clone(),
+                freeze: freeze.clone(),
                 orders: orders.clone(),
                 events: events.clone(),
                 fence: fence.clone(),

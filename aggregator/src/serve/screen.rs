@@ -6,25 +6,20 @@ use tokio::sync::watch;
 use topofleet_common::service::systemd;
 use topofleet_topology::wording::counted;
 
-use crate::{
-    core::{Scheduler, Snapshot, drains::Orders},
-    engines::Findings,
-};
+use crate::core::{Freeze, Scheduler, Snapshot, drains::Orders};
 
 pub struct Screen {
     pub snapshots: watch::Sender<Arc<Snapshot>>,
-    pub findings: watch::Sender<Findings>,
+    pub freeze: watch::Sender<Option<Freeze>>,
     pub orders: watch::Sender<BTreeMap<Scheduler, Orders>>,
     pub plan_duration: Duration,
 }
 
 impl Screen {
     pub fn new(first: Snapshot) -> Self {
-        let (all, silences) = (first.findings.clone(), first.silences.clone());
-        let findings = watch::Sender::new(Findings { all, silences });
         Self {
+            freeze: watch::Sender::new(first.frozen.clone()),
             snapshots: watch::Sender::new(first.into()),
-            findings,
             orders: watch::Sender::default(),
             plan_duration: Duration::ZERO,
         }
@@ -36,9 +31,8 @@ impl Screen {
             return;
         }
         systemd::status(&status_line(&snapshot));
-        if (&snapshot.findings, &snapshot.silences) != (&last.findings, &last.silences) {
-            let silences = snapshot.silences.clone();
-            self.findings.send_replace(Findings { all: snapshot.findings.clone(), silences });
+        if snapshot.frozen != last.frozen {
+            self.freeze.send_replace(snapshot.frozen.clone());
         }
         if snapshot.quarantine.orders != last.quarantine.orders {
             self.orders.send_replace(snapshot.quarantine.orders.clone());

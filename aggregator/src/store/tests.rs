@@ -67,7 +67,7 @@ fn the_time_of_a_stop_is_stored_although_nothing_changed() {
 #[test]
 fn a_backups_freeze_holds_in_a_folder_that_has_none() {
     let [old, spare, copy] = [(); 3].map(|()| tempfile::tempdir().unwrap());
-    let frozen = Some(Freeze { since: Timestamp(1), reason: "work".into() });
+    let frozen = Some(Freeze::new(Timestamp(1), "work".into()));
     let controls = [
         Controls { last_silence_id: 1, ..Controls::default() },
         Controls { frozen: frozen.clone(), ..Controls::default() },

@@ -283,6 +283,25 @@ fn a_spare_of_format_1_is_served_as_it_was() {
 }
 
 #[test]
+fn a_freeze_keeps_the_last_releases_file_unless_slurm_would_refuse_it() {
+    let site = Site::of_racks(1);
+    write(site.path("state/spare.json"), include_bytes!("format-1/spare.json"));
+    let old = include_str!("format-1/block.conf");
+    write(site.path("block"), old);
+    write(site.path("tree"), include_str!("format-1/tree.conf").replace("gb003-", "gone-"));
+    let aggregator = Aggregator::start(site.folder(), site.flags(&[]));
+    aggregator.settled();
+    let published = || fs::read_to_string(site.path("block")).unwrap();
+    assert_holds_format_1_files(&site);
+    assert_eq!(published(), old);
+    aggregator.ask(["freeze", "--reason", "still recabling"]).success();
+    aggregator.settled();
+    assert_eq!(published(), old);
+    aggregator.ask(["resume"]).success();
+    wait_for("this release's block sizes", || published().ends_with("BlockSizes=3,12\n"));
+}
+
+#[test]
 fn a_database_of_format_1_is_served_as_it_was() {
     let site = Site::of_racks(1);
     write(site.path("state/topofleet.db"), include_bytes!("format-1/topofleet.db"));

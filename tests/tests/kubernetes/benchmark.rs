@@ -70,7 +70,7 @@ fn run_engine(site: &Site, topologies: &[&Topology]) -> Duration {
         site.path("state"),
         EngineLink {
             id: EngineId::Scheduler(Scheduler::Kubernetes),
-            findings: watch::Sender::default().subscribe(),
+            freeze: watch::Sender::default().subscribe(),
             orders: watch::Sender::default().subscribe(),
             revisions,
             events,

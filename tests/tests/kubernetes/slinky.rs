@@ -175,3 +175,28 @@ fn a_node_is_annotated_only_once_slurmctld_has_loaded_its_block() {
     restart(&site);
     wait_for("the new block", || annotation(&site, 0) != rack);
 }
+
+#[test]
+#[ignore = "needs an API server: tests/peers/kubernetes/run"]
+fn a_freeze_keeps_the_file_of_another_release() {
+    let site = Site::new("upgrade", &["slinky"]);
+    add_slurmd(&site, "a-0", 0, "a");
+    let settings =
+        |format| format!("labels.mode = 'off'\nslinky = {{ mode = 'write', format = '{format}' }}");
+    let mut aggregator = site.serve(&settings("tree"));
+    wait_for_status(&aggregator, "slinky: 1 slurmd pod");
+    aggregator.ask(["freeze", "--reason", "upgrade"]).success();
+    aggregator.process.terminate();
+    let database = rusqlite::Connection::open(aggregator.state_dir.join("topofleet.db")).unwrap();
+    let age =
+        "UPDATE singles SET value = json_remove(value, '$.frozen.release') WHERE name = 'controls'";
+    assert_eq!(database.execute(age, []).unwrap(), 1);
+    drop(database);
+
+    let has_blocks = || !file(&site, "topology.yaml").unwrap().blocks().is_empty();
+    let aggregator = site.serve(&settings("block"));
+    wait_for_status(&aggregator, "slinky: the file stays until the freeze ends");
+    assert!(!has_blocks());
+    aggregator.ask(["resume"]).success();
+    wait_for("the new file", has_blocks);
+}

@@ -10,7 +10,7 @@ use tokio::{
     sync::{mpsc, watch},
 };
 use topofleet::{
-    core::{Content, EngineId, EngineStatus, Event, Revision, Scheduler},
+    core::{Content, EngineId, EngineStatus, Event, Freeze, Revision, Scheduler},
     engines::{
         EngineLink,
         slurm::{self, Config},
@@ -32,6 +32,7 @@ pub struct Engine {
     pub config: Config,
     runtime: Runtime,
     revisions: watch::Sender<Option<Arc<Revision>>>,
+    pub freeze: watch::Sender<Option<Freeze>>,
     heard: Arc<Mutex<Heard>>,
 }
 
@@ -57,9 +58,10 @@ impl Engine {
         let runtime = runtime.expect("a runtime");
         let (revisions, receiver) = watch::channel(None);
         let (events, mut inbox) = mpsc::channel(8);
+        let freeze = watch::Sender::default();
         let link = EngineLink {
             id: EngineId::Scheduler(Scheduler::Slurm),
-            findings: watch::Sender::default().subscribe(),
+            freeze: freeze.subscribe(),
             orders: watch::Sender::default().subscribe(),
             revisions: receiver,
             events,
@@ -82,7 +84,7 @@ impl Engine {
                 }
             }
         });
-        Self { config, runtime, revisions, heard }
+        Self { config, runtime, revisions, freeze, heard }
     }
 
     /// Started, and with Slurm's configuration linked to its folder.

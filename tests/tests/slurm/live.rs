@@ -65,6 +65,22 @@ fn changes_are_batched_even_across_a_restart(release: Release) {
     assert_eq!(lab.reconfigures(), 2);
 }
 
+on!(a_freeze_keeps_the_file_of_another_release: v24_11);
+fn a_freeze_keeps_the_file_of_another_release(release: Release) {
+    let lab = running_site(release);
+    let engine = Engine::linked(&lab, "");
+    engine.apply(&RACKS);
+    let before = lab.read("etc/topology.conf");
+    let of_format_1 = serde_json::from_str(r#"{"since": 0, "reason": "upgrade"}"#);
+    engine.freeze.send_replace(of_format_1.expect("a freeze"));
+    // This stands for another way to write the same revision.
+    engine.apply(&SWAPPED);
+    assert_eq!((lab.read("etc/topology.conf"), lab.reconfigures()), (before, 1));
+    assert!(lab.read("published/topology.conf.proposed").contains("Nodes=n[1-3,8]"));
+    engine.freeze.send_replace(None);
+    wait_for("the new file", || lab.topology().contains("Nodes=n[1-3,8]"));
+}
+
 on!(a_dry_run_changes_nothing_and_says_what_would: v24_11);
 fn a_dry_run_changes_nothing_and_says_what_would(release: Release) {
     let lab = running_site(release);

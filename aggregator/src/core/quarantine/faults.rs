@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use topofleet_common::NodeName;
 use topofleet_topology::{Finding, Severity};
 
-use super::scene::Scene;
+use super::inputs::Inputs;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Faults<'a> {
@@ -16,20 +16,20 @@ pub(super) struct Faults<'a> {
     pub obstacle: Option<&'a Finding>,
 }
 
-pub(super) fn by_node<'a>(scene: &Scene<'a>) -> BTreeMap<&'a NodeName, Faults<'a>> {
+pub(super) fn by_node<'a>(inputs: &Inputs<'a>) -> BTreeMap<&'a NodeName, Faults<'a>> {
     let mut faults = BTreeMap::<_, Faults>::new();
     let worse = |held: &mut Option<&'a Finding>, new: &'a Finding| {
         if held.is_none_or(|held| (new.severity, held.kind) > (held.severity, new.kind)) {
             *held = Some(new);
         }
     };
-    for finding in scene.findings.iter().filter(|finding| finding.severity > Severity::Info) {
-        let kinds = &scene.settings.quarantine.kinds;
+    for finding in inputs.findings.iter().filter(|finding| finding.severity > Severity::Info) {
+        let kinds = &inputs.settings.quarantine.kinds;
         let chosen = kinds.contains(&finding.kind) || kinds.contains(&finding.cause());
         if !chosen && !finding.is_sickness() {
             continue;
         }
-        let silenced = scene.silences.iter().any(|silence| silence.matches(finding));
+        let silenced = inputs.silences.iter().any(|silence| silence.matches(finding));
         for node in finding.nodes.iter().filter(|_| chosen || !silenced) {
             let own = faults.entry(node).or_default();
             worse(&mut own.obstacle, finding);

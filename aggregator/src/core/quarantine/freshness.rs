@@ -9,11 +9,11 @@ use topofleet_common::{
 };
 use topofleet_topology::{Finding, Kind, NodeDetail, Subject};
 
-use super::scene::Scene;
+use super::inputs::Inputs;
 use crate::core::Content;
 
 pub(super) struct Freshness<'a> {
-    scene: &'a Scene<'a>,
+    inputs: &'a Inputs<'a>,
     /// The sources whose data is an old one, because they fail, are stale, or have not been read
     /// since the start.
     outdated: BTreeMap<String, &'a Content>,
@@ -21,9 +21,9 @@ pub(super) struct Freshness<'a> {
 }
 
 impl<'a> Freshness<'a> {
-    pub(super) fn new(scene: &'a Scene<'a>) -> Self {
-        let inventory = scene.inventory;
-        let stale = scene.findings.iter().filter(|finding| finding.kind == Kind::SourceStale);
+    pub(super) fn new(inputs: &'a Inputs<'a>) -> Self {
+        let inventory = inputs.inventory;
+        let stale = inputs.findings.iter().filter(|finding| finding.kind == Kind::SourceStale);
         let stale: Vec<_> = stale.flat_map(|finding| &finding.subjects).collect();
         let (mut outdated, mut partial) = (BTreeMap::new(), BTreeSet::new());
         for (source, reading) in inventory.readings() {
@@ -38,7 +38,7 @@ impl<'a> Freshness<'a> {
                 outdated.insert(name, &reading.content);
             }
         }
-        Self { scene, outdated, partial }
+        Self { inputs, outdated, partial }
     }
 
     /// Why a finding that this node has had since `began` may be out of date.
@@ -48,7 +48,7 @@ impl<'a> Freshness<'a> {
         finding: &Finding,
         began: Timestamp,
     ) -> Option<String> {
-        let Scene { inventory, settings, plan, .. } = self.scene;
+        let Inputs { inventory, settings, plan, .. } = self.inputs;
         // One sweep can catch a node as it boots, so a second must show the same fault.
         let mut unrepeated = inventory
             .readings()
@@ -84,10 +84,10 @@ impl<'a> Freshness<'a> {
 
     /// Why a fault of this kind could be there with no finding.
     pub(super) fn recovery_unconfirmed(&self, node: &NodeName, kind: Kind) -> Option<String> {
-        let Some(detail) = self.scene.plan.node(node.as_str()) else {
+        let Some(detail) = self.inputs.plan.node(node.as_str()) else {
             return Some("it is not in the topology".into());
         };
-        let agent = detail.agent.as_ref().and_then(|it| self.scene.plan.evidence().agents.get(it));
+        let agent = detail.agent.as_ref().and_then(|it| self.inputs.plan.evidence().agents.get(it));
         let is_unprobed = |finding: &Finding| {
             finding.kind == Kind::ProbeFailed && finding.nodes.contains(&detail.name)
         };
@@ -96,7 +96,7 @@ impl<'a> Freshness<'a> {
             Some("nothing sees the node".into())
         } else if agent.is_some_and(|agent| agent.silent_since.is_some()) {
             Some("its agent is silent".into())
-        } else if is_of_gpus(kind) && self.scene.findings.iter().any(is_unprobed) {
+        } else if is_of_gpus(kind) && self.inputs.findings.iter().any(is_unprobed) {
             Some("its agent cannot read its GPUs".into())
         } else if let Some(port) = partial.filter(|_| kind == Kind::MissingLink && agent.is_none())
         {
@@ -108,15 +108,15 @@ impl<'a> Freshness<'a> {
 
     /// What its agent sees now, which wins over every source.
     fn live_ports(&self, detail: &NodeDetail) -> Option<&Rdma> {
-        let (evidence, name) = (self.scene.plan.evidence(), detail.agent.as_ref()?);
+        let (evidence, name) = (self.inputs.plan.evidence(), detail.agent.as_ref()?);
         let is_old =
-            self.scene.inventory.awaited().contains(name) || evidence.saved_reports.contains(name);
+            self.inputs.inventory.awaited().contains(name) || evidence.saved_reports.contains(name);
         let agent = evidence.agents.get(name).filter(|it| !is_old && it.silent_since.is_none())?;
         agent.report.rdma.as_deref()
     }
 
     fn stale_evidence(&self, detail: &NodeDetail, kind: Kind) -> Option<String> {
-        if detail.agent.as_ref().is_some_and(|it| self.scene.inventory.awaited().contains(it)) {
+        if detail.agent.as_ref().is_some_and(|it| self.inputs.inventory.awaited().contains(it)) {
             return Some("its agent has not reported since the start".into());
         }
         let mut outdated = self.outdated.iter();
@@ -126,7 +126,7 @@ impl<'a> Freshness<'a> {
 
     /// Whether a finding of this kind on this node would rest on the source.
     fn rests_on(&self, detail: &NodeDetail, kind: Kind, source: &str, content: &Content) -> bool {
-        let saved_reports = &self.scene.plan.evidence().saved_reports;
+        let saved_reports = &self.inputs.plan.evidence().saved_reports;
         let mut cabled = detail.ports.iter().filter(|port| port.attached.is_some()).peekable();
         match content {
             Content::Reports(_) => {

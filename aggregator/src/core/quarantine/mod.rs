@@ -3,16 +3,16 @@
 
 mod faults;
 mod freshness;
+mod inputs;
 mod overview;
 mod review;
 mod roster;
-mod scene;
 mod timers;
 
 use std::{collections::BTreeSet, mem::take};
 
+pub(super) use inputs::Inputs;
 pub use overview::{Entry, Overview, Stage};
-pub(super) use scene::Scene;
 use topofleet_common::{NodeName, Timestamp};
 
 use self::{review::Review, roster::Roster, timers::Timers};
@@ -48,8 +48,8 @@ impl Quarantine {
         self.unstored.take().map(|(cases, _)| cases)
     }
 
-    pub(super) fn review(&mut self, scene: &Scene, stored: &Cases) -> Overview {
-        let settings = scene.settings;
+    pub(super) fn review(&mut self, inputs: &Inputs, stored: &Cases) -> Overview {
+        let settings = inputs.settings;
         let mode = match settings.quarantine.apply {
             Mode::On if settings.drains_in.is_empty() => Mode::DryRun,
             mode => mode,
@@ -62,9 +62,9 @@ impl Quarantine {
         }
         let acts = mode == Mode::On;
         let mut cases = if acts { stored.clone() } else { take(&mut self.dry_run_cases) };
-        let faults = if mode == Mode::Off { Default::default() } else { faults::by_node(scene) };
-        self.roster.index(scene.plan);
-        self.timers.advance(scene, &faults, &cases);
+        let faults = if mode == Mode::Off { Default::default() } else { faults::by_node(inputs) };
+        self.roster.index(inputs.plan);
+        self.timers.advance(inputs, &faults, &cases);
         let lifted = self.lifted(&cases);
         // Whoever puts a node back in service gets `after` to see the finding go, or to silence it.
         for (node, timer) in &mut self.timers.sick {
@@ -73,26 +73,26 @@ impl Quarantine {
             }
         }
 
-        let limit = settings.quarantine.max_nodes.of(scene.plan.topology.nodes.len());
+        let limit = settings.quarantine.max_nodes.of(inputs.plan.topology.nodes.len());
         let (timers, roster) = (&self.timers, &self.roster);
         let review =
-            Review { scene, faults: &faults, timers, roster, acts, limit, lifted: &lifted };
-        if scene.paused.is_none() && scene.settled {
+            Review { inputs, faults: &faults, timers, roster, acts, limit, lifted: &lifted };
+        if inputs.paused.is_none() && inputs.settled {
             review.decide(&mut cases);
         }
         review.note_progress(&mut cases);
         let mut overview = Overview {
             mode,
             limit,
-            paused: scene.paused.clone().filter(|_| mode != Mode::Off),
+            paused: inputs.paused.clone().filter(|_| mode != Mode::Off),
             nodes: review.entries(&cases),
             ..Overview::default()
         };
         if acts {
-            if scene.paused.is_none() {
+            if inputs.paused.is_none() {
                 overview.orders = review.orders(stored, &cases);
             }
-            self.unstored = (scene.can_store && cases != *stored).then_some((cases, scene.now));
+            self.unstored = (inputs.can_store && cases != *stored).then_some((cases, inputs.now));
         } else {
             (self.dry_run_cases, self.unstored) = (cases, None);
             overview.nodes.extend(roster.quarantined.iter().map(|(node, &kind)| {

@@ -11,9 +11,9 @@ use topofleet_topology::Finding;
 
 use super::{
     faults::Faults,
+    inputs::Inputs,
     overview::{Entry, Stage},
     roster::Roster,
-    scene::Scene,
     timers::{Timer, Timers},
 };
 use crate::core::{
@@ -27,7 +27,7 @@ const MEMORY: Duration = Duration::from_secs(7 * 86_400);
 const PROGRESS_GRAIN: Duration = Duration::from_secs(5 * 60);
 
 pub(super) struct Review<'a> {
-    pub scene: &'a Scene<'a>,
+    pub inputs: &'a Inputs<'a>,
     pub faults: &'a BTreeMap<&'a NodeName, Faults<'a>>,
     pub timers: &'a Timers,
     pub roster: &'a Roster,
@@ -50,7 +50,7 @@ impl Review<'_> {
     /// Whether a drain would keep jobs off it. A dry run needs no scheduler.
     fn can_drain(&self, node: &NodeName) -> bool {
         let listings = self.roster.of(node);
-        let counts = |scheduler| !self.acts || self.scene.settings.drains_in.contains(scheduler);
+        let counts = |scheduler| !self.acts || self.inputs.settings.drains_in.contains(scheduler);
         listings.iter().any(|it| it.service == Service::InService && counts(&it.scheduler))
             || (!self.acts && listings.is_empty())
     }
@@ -63,7 +63,7 @@ impl Review<'_> {
     }
 
     pub(super) fn decide(&self, cases: &mut Cases) {
-        let now = self.scene.now;
+        let now = self.inputs.now;
         for (node, case) in cases.iter_mut().filter(|(_, case)| case.is_open()) {
             self.move_on(node, case);
         }
@@ -74,7 +74,7 @@ impl Review<'_> {
                 Case::open(cases, node, Cause::earlier(kind), now);
             }
         }
-        let after = self.scene.settings.quarantine.after;
+        let after = self.inputs.settings.quarantine.after;
         let due = self.timers.sick.iter().filter(|(node, timer)| {
             timer.has_reached(after) && !is_open(cases, node) && self.can_drain(node)
         });
@@ -87,7 +87,7 @@ impl Review<'_> {
     }
 
     fn move_on(&self, node: &NodeName, case: &mut Case) {
-        let Scene { settings, now, .. } = *self.scene;
+        let Inputs { settings, now, .. } = *self.inputs;
         if let Some(finding) = self.cause(node).filter(|finding| finding.cause() != case.cause.kind)
         {
             case.cause = finding.into();
@@ -124,7 +124,7 @@ impl Review<'_> {
     /// An order is given only once its decision is stored, and only if that decision still stands.
     pub(super) fn orders(&self, stored: &Cases, cases: &Cases) -> BTreeMap<Scheduler, Orders> {
         let none = |&scheduler| (scheduler, Orders { limit: self.limit, ..Orders::default() });
-        let mut all: BTreeMap<_, _> = self.scene.settings.drains_in.iter().map(none).collect();
+        let mut all: BTreeMap<_, _> = self.inputs.settings.drains_in.iter().map(none).collect();
         let runs = |timers: &BTreeMap<NodeName, Timer>, node: &NodeName| {
             timers.get(node).is_some_and(|timer| timer.running)
         };
@@ -154,7 +154,7 @@ impl Review<'_> {
     }
 
     pub(super) fn entries(&self, cases: &Cases) -> BTreeMap<NodeName, Entry> {
-        let (policy, now) = (&self.scene.settings.quarantine, self.scene.now);
+        let (policy, now) = (&self.inputs.settings.quarantine, self.inputs.now);
         let (mut entries, is_full) = (BTreeMap::new(), self.room(cases) == 0);
         for (node, timer) in &self.timers.sick {
             let Some(finding) = self.cause(node) else { continue };

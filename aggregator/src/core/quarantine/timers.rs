@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem::take, time::Duration};
 
 use topofleet_common::{NodeName, Timestamp};
 
-use super::{faults::Faults, freshness::Freshness, scene::Scene};
+use super::{faults::Faults, freshness::Freshness, inputs::Inputs};
 use crate::core::drains::Cases;
 
 /// Reviews are at most five seconds apart. After a longer gap, the process was not running.
@@ -51,19 +51,19 @@ pub(super) struct Timers {
 impl Timers {
     pub(super) fn advance(
         &mut self,
-        scene: &Scene,
+        inputs: &Inputs,
         faults: &BTreeMap<&NodeName, Faults>,
         cases: &Cases,
     ) {
-        let gap = scene.now.since(self.advanced_at);
+        let gap = inputs.now.since(self.advanced_at);
         let elapsed = if gap > LONGEST_GAP { Duration::ZERO } else { gap };
-        self.advanced_at = scene.now;
-        let (freshness, paused) = (Freshness::new(scene), scene.paused.is_some());
+        self.advanced_at = inputs.now;
+        let (freshness, paused) = (Freshness::new(inputs), inputs.paused.is_some());
 
         let mut before = take(&mut self.sick);
         for (&node, cause) in faults.iter().filter_map(|(node, own)| Some((node, own.cause?))) {
             let mut timer = before.remove(node).unwrap_or_default();
-            let began = *timer.began.get_or_insert(scene.now);
+            let began = *timer.began.get_or_insert(inputs.now);
             timer.advance(elapsed, freshness.fault_unconfirmed(node, cause, began), paused);
             self.sick.insert(node.clone(), timer);
         }

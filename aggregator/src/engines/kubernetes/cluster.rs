@@ -13,7 +13,7 @@ use super::{
     ownership::{OwnedKeys, SLINKY_SPEC},
     write::RateLimit,
 };
-use crate::core::Revision;
+use crate::core::{Freeze, Revision};
 
 /// What the engines share.
 pub struct Cluster {
@@ -23,6 +23,7 @@ pub struct Cluster {
     pub lease: Lease,
     pub rate_limit: RateLimit,
     pub revisions: watch::Receiver<Option<Arc<Revision>>>,
+    pub freeze: watch::Receiver<Option<Freeze>>,
 }
 
 impl Cluster {
@@ -30,10 +31,11 @@ impl Cluster {
         config: Config,
         client: Client,
         revisions: watch::Receiver<Option<Arc<Revision>>>,
+        freeze: watch::Receiver<Option<Freeze>>,
     ) -> Arc<Self> {
         let (nodes, lease) = (node_mirror(&config), Lease::new(&client, &config));
         let rate_limit = RateLimit::new(config.writes_per_second);
-        Arc::new(Self { config, client, nodes, lease, rate_limit, revisions })
+        Arc::new(Self { config, client, nodes, lease, rate_limit, revisions, freeze })
     }
 
     /// Whether a write that was planned from this revision may still start.

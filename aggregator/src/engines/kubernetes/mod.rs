@@ -67,7 +67,7 @@ pub async fn run(config: Config, state_dir: PathBuf, link: EngineLink) {
         () = &mut stopped => return,
     };
     let client = client.behind(link.fence.clone());
-    let cluster = Cluster::new(config, client, link.revisions.clone());
+    let cluster = Cluster::new(config, client, link.revisions.clone(), link.freeze.clone());
     let engines = cluster.config.engines();
 
     let mut tasks = JoinSet::new();

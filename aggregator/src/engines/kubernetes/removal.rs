@@ -20,7 +20,7 @@ const MAX_PASSES: usize = 5;
 /// Removes what each engine that is not off owns, and hands `done` a line for each write.
 pub async fn remove(config: Config, done: &mut dyn FnMut(&str)) -> anyhow::Result<()> {
     let client = Client::new(&config).await?;
-    let cluster = Cluster::new(config, client, watch::channel(None).1);
+    let cluster = Cluster::new(config, client, watch::channel(None).1, watch::channel(None).1);
     let mut tasks = JoinSet::new();
     tasks.spawn(cluster.nodes.clone().run(cluster.client.clone()));
     if !cluster.config.dry_run {

@@ -109,6 +109,7 @@ impl Worker {
         let mut mirrors: Vec<_> = self.all_mirrors().map(Mirror::subscribe).collect();
         let (mut revisions, mut leadership) =
             (self.cluster.revisions.clone(), self.cluster.lease.leadership.subscribe());
+        let mut freeze = self.cluster.freeze.clone();
         loop {
             mirrors.iter_mut().for_each(|mirror| mirror.mark_unchanged());
             revisions.mark_unchanged();
@@ -128,6 +129,7 @@ impl Worker {
             tokio::select! {
                 _ = select_all(mirrors.iter_mut().map(|mirror| Box::pin(mirror.changed()))) => {}
                 Ok(()) = revisions.changed() => {}
+                Ok(()) = freeze.changed() => {}
                 _ = leadership.changed() => {}
                 () = sleep_until(wake_at) => {}
             }

@@ -15,7 +15,7 @@ use super::{
     applier::{self, Step},
     attempt::Attempt,
     drains,
-    folder::{self, Folder, PROPOSED},
+    folder::{self, Folder, PROPOSED, WRITTEN},
     publisher::Publisher,
     report::{self, Pass, Summary},
     scontrol::Running,
@@ -53,6 +53,7 @@ pub async fn run(config: Config, mut link: EngineLink) {
         tokio::select! {
             changed = link.revisions.changed() => if changed.is_err() { return },
             Ok(()) = link.orders.changed() => {}
+            Ok(()) = link.freeze.changed() => {}
             () = sleep(pause) => {}
             () = applier_arrives(&engine.config) => {}
         }
@@ -133,6 +134,8 @@ impl Engine {
         self.folder
             .write(&proposed, rendered.text.as_bytes())
             .map_err(|error| pass.folder_failed(&error))?;
+        let kept = link.keeps_file().then(|| self.last_written(&site)).flatten();
+        let rendered = kept.unwrap_or(rendered);
 
         let (config, scontrol, folder) = (&self.config, &self.scontrol, &self.folder);
         let attempt = Attempt { config, scontrol, folder, rendered: &rendered };
@@ -243,6 +246,16 @@ impl Engine {
         }
         self.target = Some(Arc::new(SlurmTarget { version, cluster: Some(cluster) }));
         Ok(rendered)
+    }
+
+    /// `None` unless it suits the clusters that [`Self::render`] has just written for.
+    fn last_written(&self, site: &Site) -> Option<Rendered> {
+        let text = String::from_utf8(folder::read(&self.folder.copy(WRITTEN)).ok()??).ok()?;
+        let SlurmTarget { version, cluster } = self.target.as_deref()?;
+        let lint = |cluster| slurm::lint(&text, site.format, *version, cluster).ok();
+        let file =
+            lint(cluster.as_ref()?).filter(|_| site.next.iter().all(|it| lint(it).is_some()))?;
+        Some(Rendered { text, file, findings: Vec::new() })
     }
 }
 

@@ -31,6 +31,7 @@ use super::{
     ownership::{OwnedKeys, SLINKY_SPEC},
     pass::Pass,
 };
+use crate::core::Freeze;
 
 /// slurmctld will not load a file that lacks a unit which a node still names. Slinky passes a
 /// changed annotation on only after the file has reached Slurm, which takes a minute or two.
@@ -86,6 +87,16 @@ pub async fn sync(
             pass.converge(map, &|maps| store(&cluster.config, maps, None)).await?;
         }
         return Ok(());
+    }
+    if cluster.freeze.borrow().as_ref().is_some_and(Freeze::outlasted_an_upgrade) {
+        map.resource()?;
+        if present(map, config.key())
+            .or_else(|| present(map, slurm::Format::Tree.file_name()))
+            .is_some()
+        {
+            pass.counts.push("the file stays until the freeze ends".into());
+            return Ok(());
+        }
     }
     let located = nodes::located(cluster, pass.topology);
     pass.refuse_empty(!located.values().any(|placement| pass.topology.is_placed(placement)))?;

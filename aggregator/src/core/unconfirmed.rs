@@ -8,12 +8,12 @@ use super::{Inventory, Mishap, gate::Withheld};
 const ONE_ABSENT_IN: usize = 20;
 
 #[derive(Debug)]
-pub(super) struct Doubt {
+pub(super) struct Unconfirmed {
     mishap: Mishap,
     may_stay_away: usize,
 }
 
-impl Doubt {
+impl Unconfirmed {
     pub(super) fn new(mishap: Mishap, inventory: &Inventory) -> Self {
         Self { mishap, may_stay_away: inventory.awaited().len() / ONE_ABSENT_IN }
     }

@@ -7,7 +7,7 @@ use topofleet_topology::{Finding, TopologyPlan};
 
 use crate::core::{Inventory, Settings, Silence};
 
-pub struct Scene<'a> {
+pub struct Inputs<'a> {
     pub settings: &'a Settings,
     pub plan: &'a Arc<TopologyPlan>,
     pub findings: &'a [Finding],
