@@ -145,7 +145,9 @@ impl Aggregator {
             let number = status["revision"]["number"].as_u64()?;
             let applied =
                 status["engines"].as_array()?.iter().all(|engine| engine["applied"] == number);
-            (applied && status["ready"] == true).then_some(number)
+            // A revision is logged, then published, and only then shown in the status.
+            let is_latest = !self.process.log().contains(&format!("revision {}: ", number + 1));
+            (applied && is_latest && status["ready"] == true).then_some(number)
         })
     }
 
