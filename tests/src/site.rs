@@ -120,13 +120,14 @@ impl Site {
         Aggregator::start(self.folder(), self.flags(&flags))
     }
 
-    /// An aggregator that needs no agent, once it has published.
+    /// An aggregator that needs no agent, once it has published and its status says so.
     #[track_caller]
     pub fn serve_files(&self) -> Aggregator {
         let flags =
             ["--ibnetdiscover", &self.file("fabric.txt"), "--domains", &self.file("domains.txt")];
         let aggregator = Aggregator::start(self.folder(), self.flags(&flags));
         self.wait_for_truth();
+        aggregator.settled();
         aggregator
     }
 

@@ -60,7 +60,7 @@ fn the_copy_of_a_private_file_is_private() {
         let own = format!("SwitchName=mine Nodes={}\n", site.hostlist());
         fs::set_permissions(write(site.path(name), own), Permissions::from_mode(mode)).unwrap();
     }
-    site.serve_files().settled();
+    site.serve_files();
     let mode = |name| fs::metadata(site.path(name)).unwrap().permissions().mode() & 0o777;
     assert_eq!(["tree.before-topofleet", "block.before-topofleet"].map(mode), [0o600, 0o644]);
 }

@@ -50,7 +50,6 @@ fn a_silence_of_many_nodes_is_not_repeated_in_each_finding() {
 fn callers_that_do_not_read_are_cut_off_and_hold_up_nobody() {
     const CALLERS: usize = 12;
     let site = Site::with(Spec::gb200(576).build(), "");
-    site.server.settled();
     let size = site.say("export").len();
     assert!(size > 2 << 20, "{size} bytes fit the kernel's buffers");
     let token = site.read("state/read-token");

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use topofleet_common::wire::tls::general_provider;
 use topofleet_sim::{Cluster, Spec};
-use topofleet_tests::{Aggregator, wait_for, write};
+use topofleet_tests::{Aggregator, write};
 
 pub struct Site {
     pub server: Aggregator,
@@ -48,11 +48,8 @@ impl Site {
         write_evidence(&cluster, &folder);
         let config = write(path("topofleet.toml"), config);
         let server = Aggregator::start(folder.path(), ["--config".into(), config]);
-        let site = Self { server, cluster, folder };
-        wait_for("both files", || {
-            site.path("tree.conf").exists() && site.path("block.conf").exists()
-        });
-        site
+        server.settled();
+        Self { server, cluster, folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
