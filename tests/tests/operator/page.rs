@@ -90,7 +90,7 @@ fn a_dead_cable_that_a_switch_showed_before_the_agent_did_has_one_row() {
         write(&netq, netq_graph(&cluster.cabling()).to_string());
     };
     show(&cluster, 1);
-    write(&config, "sweep.enabled = false\nsettle.quiet = '200ms'\nsettle.probe-wait = '0s'\n");
+    write(&config, "sweep.enabled = false\nsettle.quiet = '1s'\nsettle.probe-wait = '0s'\n");
     let flags =
         ["--config", config.as_str(), "--netq", netq.as_str(), "--reports", reports.as_str()];
     let server = Aggregator::start(folder.path(), flags);

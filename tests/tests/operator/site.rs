@@ -36,10 +36,11 @@ impl Site {
     pub fn with(cluster: Cluster, config: &str) -> Self {
         let folder = tempfile::tempdir().expect("a folder");
         let path = |name: &str| folder.path().join(name);
+        // The two inputs are read up to half a second apart, and `quiet` makes one change of them.
         let config = format!(
             "publish = ['tree={}', 'block={}']\n\
              [inputs]\nibnetdiscover = [{:?}]\nreports = [{:?}]\n\
-             [settle]\nquiet = '200ms'\nprobe-wait = '0s'\n{config}",
+             [settle]\nquiet = '1s'\nprobe-wait = '0s'\n{config}",
             path("tree.conf").display(),
             path("block.conf").display(),
             path("fabric.txt"),
