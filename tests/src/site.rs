@@ -152,6 +152,13 @@ impl Site {
     #[track_caller]
     pub fn agents(&self, aggregator: &Aggregator) -> Vec<Process> {
         let agents = (0..self.cluster.installed).map(|node| self.agent(aggregator, node)).collect();
+        self.wait_for_reports(aggregator);
+        agents
+    }
+
+    /// Waits until every node's agent has given its domain, and the published files show it.
+    #[track_caller]
+    pub fn wait_for_reports(&self, aggregator: &Aggregator) {
         aggregator.wait_for_agents(self.cluster.installed);
         // Leaf groups make the same blocks as racks do, so the files alone would not tell.
         wait_for("every tray's domain", || {
@@ -161,7 +168,6 @@ impl Site {
         });
         aggregator.settled();
         self.wait_for_truth();
-        agents
     }
 
     /// The nodes of each leaf or block of the file `tree` or `block`, which must be sound if it exists.

@@ -29,7 +29,7 @@ fn a_backup_made_while_running_takes_the_agents_over() {
         Process::spawn(site.agent_command(&first, node).arg(format!("--aggregator={address}")))
     };
     let mut agents: Vec<_> = (0..3).map(start).collect();
-    site.wait_for_truth();
+    site.wait_for_reports(&first);
     let (revision, before) = (first.settled(), site.outputs());
 
     let backup = ["backup", &site.file("second/state"), "--state-dir", &site.file("state")];

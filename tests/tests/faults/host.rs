@@ -177,7 +177,7 @@ fn packet_loss_and_a_partition_change_nothing_and_heal() {
     let start =
         |node| within(&["nsenter", "-n", "-t", &pid], &site.agent_command(&aggregator, node));
     let mut agents: Vec<_> = (0..3).map(start).collect();
-    site.wait_for_truth();
+    site.wait_for_reports(&aggregator);
     assert!(!sh("nft list ruleset").contains("packets 0 "), "no packet was lost");
     let (revision, before) = (aggregator.settled(), site.outputs());
 
