@@ -152,6 +152,8 @@ fn a_tray_that_leaves_its_domain_is_handed_to_the_hook_whose_failure_is_a_findin
     wait_for("the run that was cut short to be repeated", || has_run(2));
     fs::remove_file(&busy).unwrap();
     aggregator.process.wait_for_log("ran the left-domain hook");
+    // That is logged before it is stored, and a command is answered only afterwards.
+    aggregator.ask(["rescan"]).success();
     aggregator.restart();
     aggregator.settled();
     assert!(has_run(2));
