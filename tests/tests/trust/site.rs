@@ -86,6 +86,8 @@ fn a_site_certificate_works_beside_a_token_and_can_be_revoked_by_name() {
     let pki = Pki::new();
     let head = pki.head("127.0.0.1");
     let node = Node::join(&pki.agent(&head, "n1.gpu.example.org", |_| {}), "n1", &[1]);
+    // A site's certificate names no GUID, so only its report makes this one n1's.
+    head.wait_for_ports("n1", &[1]);
     let _enrolled = Node::join(&head.invite(), "n2", &[1, 2]);
     head.wait_for_ports("n1", &[1]);
     head.wait_for_ports("n2", &[2]);
@@ -137,7 +139,8 @@ fn the_sites_revocation_list_cuts_a_connected_node_off() {
     let _bystander = Node::join(&pki.agent(&head, "n2.gpu.example.org", |_| {}), "n2", &[2]);
     pki.revoke(head.folder.path(), &[7]);
     node.wait_for_status("Revoked");
-    assert_eq!((head.visits("n1"), head.visits("n2")), ("+-".into(), "+".into()));
+    wait_for("the events", || head.visits("n1") == "+-");
+    assert_eq!(head.visits("n2"), "+");
 }
 
 #[test]
