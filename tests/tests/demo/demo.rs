@@ -1,7 +1,9 @@
 //! The demo tells its story, and leaves nothing behind.
 
+use std::time::Duration;
+
 use tempfile::{TempDir, tempdir};
-use topofleet_tests::{Process, finish, topofleet, wait_until};
+use topofleet_tests::{Process, finish, topofleet, wait_within};
 
 use crate::sim;
 
@@ -42,7 +44,7 @@ fn story(preset: &str) -> String {
 fn with_keep_it_serves_until_it_is_stopped() {
     let folder = tempdir().unwrap();
     let mut demo = Process::spawn(&mut sim(folder.path(), "demo --timeout 300 --keep"));
-    let url = wait_until("the demo to serve", || {
+    let url = wait_within(Duration::from_secs(300), "the demo to serve", || {
         assert!(demo.is_running());
         Some(demo.log().split_once("status --server ")?.1.split_once('\n')?.0.to_owned())
     });
