@@ -49,7 +49,7 @@ fn a_failed_source_keeps_its_data_and_says_why() {
     nmx.server.set(Arc::new(cluster.source_data()));
     wait_until("the split rack", || published("spx001-[01-03]"));
     netq.server.misbehave(None);
-    aggregator.ask(["rescan"]);
+    aggregator.ask(["rescan"]).success();
     wait_for("the finding to go", || aggregator.findings("source-failed").is_empty());
 }
 
