@@ -10,7 +10,7 @@ use topofleet_topology::{Evidence, Ledger, Settings, Severity, TopologyPlan, hos
 
 const LATER: Timestamp = Timestamp(60_000);
 
-fn site(preset: Preset) -> Cluster {
+pub fn site(preset: Preset) -> Cluster {
     let nodes_per_domain = (preset != Preset::Superpod).then_some(6);
     let racks = Spec { nodes_per_unit: Some(6), nodes_per_domain, ..Spec::new(preset, 24) };
     Spec { spines_per_pod: Some(3), ..racks }.build()

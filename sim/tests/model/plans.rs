@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use proptest::prelude::*;
 use topofleet_common::Timestamp;
 use topofleet_sim::{
-    Cluster, Spec,
+    Cluster,
     model::{Ailment, Link, Preset},
 };
 use topofleet_topology::{
@@ -14,11 +14,7 @@ use topofleet_topology::{
     Severity, TopologyPlan, WrittenEnd, hostlist,
 };
 
-fn site(preset: Preset) -> Cluster {
-    let nodes_per_domain = (preset != Preset::Superpod).then_some(6);
-    let racks = Spec { nodes_per_unit: Some(6), nodes_per_domain, ..Spec::new(preset, 24) };
-    Spec { spines_per_pod: Some(3), ..racks }.build()
-}
+use crate::faults::site;
 
 fn evidence(cluster: &Cluster, agents: bool) -> Evidence {
     let whole = cluster.evidence(Timestamp(0));

@@ -6,7 +6,8 @@ use topofleet_tests::{Aggregator, Process, wait_for, write};
 
 use crate::simulator::{Simulator, id};
 
-fn watch(simulator: &Simulator, cluster: &Cluster) -> (Aggregator, Process) {
+/// An aggregator that sweeps every second, and the first node's agent.
+pub fn watch(simulator: &Simulator, cluster: &Cluster) -> (Aggregator, Process) {
     let (node, folder) = (&cluster.nodes[0], simulator.folder.path());
     let config = write(folder.join("head.toml"), "sweep.interval = '1s'\nsweep.settle = '0s'");
     let head = Aggregator::start(folder, ["--config".as_ref(), config.as_os_str()]);

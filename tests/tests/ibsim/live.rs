@@ -4,10 +4,11 @@ use std::fs;
 
 use topofleet_common::report::Neighbours;
 use topofleet_sim::{Spec, model::slurm_partition};
-use topofleet_tests::{Aggregator, Process, wait_for, wait_until, write};
+use topofleet_tests::{Aggregator, Process, wait_for, wait_until};
 use topofleet_topology::hostlist;
 
 use crate::{
+    counters::watch,
     head::Head,
     simulator::{Simulator, id},
 };
@@ -89,12 +90,7 @@ fn a_hung_switch_is_mostly_left_alone_and_found_again_when_it_is_mended() {
     let mut simulator = Simulator::start(&cluster.cabling());
     let spine = id('S', cluster.switches[cluster.spine(0, 3)].guid);
     simulator.command(&format!("Error \"{spine}\" 100"));
-    let (node, folder) = (&cluster.nodes[0], simulator.folder.path());
-    let config = write(folder.join("head.toml"), "sweep.interval = '1s'\nsweep.settle = '0s'");
-    let head = Aggregator::start(folder, ["--config".as_ref(), config.as_os_str()]);
-    let mut agent = head.agent_command(node.name.as_str());
-    simulator.equip(&mut agent, node.name.as_str(), node.adapters[0].guid);
-    let agent = Process::spawn(&mut agent);
+    let (head, agent) = watch(&simulator, &cluster);
 
     let failure = || head.findings("source-failed").pop().map(|it| it["message"].to_string());
     wait_for("sweeps that ask four of the spine's eight ports", || {

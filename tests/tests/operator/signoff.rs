@@ -21,10 +21,6 @@ fn from_files(cluster: &Cluster, files: &[(&str, String)], form: &str) -> Finish
     )
 }
 
-fn parsed(run: &Finished) -> Value {
-    serde_json::from_str(&run.stdout).unwrap_or_else(|_| panic!("not JSON: {}", run.stderr))
-}
-
 /// `RACK CHECK` for each check with this result.
 fn checks(signoff: &Value, pass: Value) -> Vec<String> {
     let all = |value: &Value| value.as_array().cloned().expect("a list");
@@ -40,7 +36,7 @@ fn checks(signoff: &Value, pass: Value) -> Vec<String> {
 #[test]
 fn a_sound_hall_passes_and_says_what_a_dump_cannot_show() {
     let run = from_files(&hall(), &[], "--json");
-    let signoff = parsed(&run);
+    let signoff = run.json();
     assert_eq!((run.code, &signoff["pass"], &signoff["work"]), (Some(0), &json!(true), &json!([])));
     assert_eq!(signoff["ready"].as_array().unwrap().len(), 72);
     let unchecked = ["gpus", "nvlink", "plan", "counters"].map(|it| format!("SU001-LEAF {it}"));
@@ -61,7 +57,7 @@ fn faults_fail_their_racks_and_the_work_is_in_rack_order() {
     cluster.trunks.iter_mut().find(|it| it.ends[0].switch == leaf).unwrap().link = Link::Pulled;
 
     let run = from_files(&cluster, &[], "--json");
-    let signoff = parsed(&run);
+    let signoff = run.json();
     assert_eq!(run.code, Some(1));
     assert_eq!(
         checks(&signoff, json!(false)),
@@ -97,7 +93,7 @@ fn a_lost_core_cable_fails_a_pod_whose_nodes_stay_ready_until_it_is_cut_off() {
     let uplinks = Vec::from_iter((0..cluster.trunks.len()).filter(|&at| is_of_pod(at)));
     for (pulled, ready) in [(1, 72), (uplinks.len(), 36)] {
         uplinks[..pulled].iter().for_each(|&at| cluster.trunks[at].link = Link::Pulled);
-        let signoff = parsed(&from_files(&cluster, &[], "--json"));
+        let signoff = from_files(&cluster, &[], "--json").json();
         assert_eq!(checks(&signoff, json!(false)), ["SU003-LEAF uplinks", "SU004-LEAF uplinks"]);
         let counts = ["ready", "work"].map(|list| signoff[list].as_array().unwrap().len());
         assert_eq!(counts, [ready, pulled]);
@@ -111,7 +107,7 @@ fn a_tray_that_is_off_or_in_no_domain_fails_its_rack() {
     let listed = cluster.nodes.iter().filter(|it| it.powered && it.name.as_str() != "gb002-07");
     let domains =
         listed.map(|it| format!("{}: {}, 1\n", it.name, it.nvml.domain().unwrap().cluster));
-    let signoff = parsed(&from_files(&cluster, &[("--domains", domains.collect())], "--json"));
+    let signoff = from_files(&cluster, &[("--domains", domains.collect())], "--json").json();
     assert_eq!(checks(&signoff, json!(false)), ["SU001-LEAF nvlink", "SU002-LEAF nvlink"]);
     assert_eq!(signoff["ready"].as_array().unwrap().len(), 70);
 }
@@ -122,7 +118,7 @@ fn a_plan_gives_the_work_its_racks_and_labels_and_its_text_stays_text() {
     cluster.cross_cables((0, 0), (1, 0));
     let row = |port| format!("=R<b>,{port},gb001-0{port},mlx5_0,=R<b>,40,SU001-LEAF0,1/1/{port}\n");
     let plan = [("--plan", format!("Rack,U,Name,HCA/Port,Rack,U,Name,Port\n{}{}", row(1), row(2)))];
-    let signoff = parsed(&from_files(&cluster, &plan, "--json"));
+    let signoff = from_files(&cluster, &plan, "--json").json();
     assert_eq!(checks(&signoff, json!(false)), ["SU001-LEAF plan"]);
     assert!(checks(&signoff, Value::Null).contains(&"SU002-LEAF plan".into()));
 
@@ -136,7 +132,7 @@ fn a_plan_gives_the_work_its_racks_and_labels_and_its_text_stays_text() {
     assert!(page.contains("=R&lt;b&gt;") && !page.contains("=R<b>"), "{page}");
 
     cluster.pull_cable(0, 0);
-    let signoff = parsed(&from_files(&cluster, &plan, "--json"));
+    let signoff = from_files(&cluster, &plan, "--json").json();
     assert_eq!(checks(&signoff, json!(false)), ["SU001-LEAF rails", "SU001-LEAF plan"]);
 }
 
@@ -148,7 +144,7 @@ fn an_aggregator_adds_what_agents_know_and_a_silence_passes_nothing() {
     site.server.wait_for_finding("missing-gpu");
     site.say("silence --kind missing-gpu --for 1h --reason known");
     let run = site.server.ask(["signoff", "--json"]);
-    let signoff = parsed(&run);
+    let signoff = run.json();
     assert_eq!(
         (run.code, checks(&signoff, json!(false))),
         (Some(1), vec!["SU002-LEAF gpus".into()])
