@@ -1,41 +1,24 @@
-//! Faults of a new hall, which take a whole rack, pod or tier, and designs that only look like them.
+//! Faults in the hosts' cables of a new hall, up to whole racks, and designs that only look like them.
 
 use std::collections::BTreeSet;
 
 use topofleet_common::{
     Rate, Speed,
     cabling::{Port, SwitchPort},
-    report::Monitoring,
 };
-use topofleet_topology::{Aspect, CablingPlan, End, Evidence, Finding, Move, PlanSource, Severity};
+use topofleet_topology::{End, Move};
 
-use crate::{
-    agents::{agent, install},
-    site::{Site, guid, nodes},
-};
+use crate::site::{Site, guid, nodes};
 
 const HALF: Rate = Rate { lanes: 2, speed: Speed::Ndr };
-const NONE: [&str; 0] = [];
+pub const NONE: [&str; 0] = [];
 
-fn hall() -> Site {
+pub fn hall() -> Site {
     Site::fat_tree(2, 3, 6, 4, 4)
 }
 
-/// Each rail has its own spines, which serve every unit, so the cores are above the tree's root.
-fn rail_spines() -> Site {
-    let mut site = Site::default();
-    (1..=3).for_each(|unit| site.hosts(&format!("u{unit}n[1-4]"), &format!("l{unit}-r[0-3]")));
-    (0..4).for_each(|rail| site.mesh(&format!("l[1-3]-r{rail}"), &format!("s{rail}-[1-2]"), 1));
-    (1..=2).for_each(|plane| site.mesh(&format!("s[0-3]-{plane}"), &format!("c{plane}-[1-3]"), 1));
-    site
-}
-
-fn each(site: &mut Site, hostlist: &str, change: impl Fn(&mut Site, &str)) {
+pub fn each(site: &mut Site, hostlist: &str, change: impl Fn(&mut Site, &str)) {
     nodes(hostlist).iter().for_each(|node| change(site, node.as_str()));
-}
-
-fn cut_trunks(site: &mut Site, lower: &str, upper: &str) {
-    each(site, lower, |site, lower| each(site, upper, |site, upper| site.cut_trunk(lower, upper)));
 }
 
 fn swap_rails(site: &mut Site, hostlist: &str) {
@@ -168,93 +151,6 @@ fn hosts_that_exchanged_a_cable_are_both_named_where_ports_have_no_order() {
 }
 
 #[test]
-fn a_pod_or_a_rack_with_no_uplink_is_one_finding() {
-    for pods in [2, 3] {
-        let mut site = Site::fat_tree(pods, 2, 4, 4, 4);
-        cut_trunks(&mut site, "spine-p2-s[1-4]", "core-[1-2]");
-        let finding = site.only_warning();
-        assert!(finding.message.contains("so p2u1n[1-4],p2u2n[1-4] cannot"), "{}", finding.message);
-        assert_eq!((finding.switches.len(), finding.moves.len()), (4, 8));
-    }
-    let mut site = hall();
-    cut_trunks(&mut site, "leaf-p1u3-r[0-3]", "spine-p1-s[1-4]");
-    assert_eq!(site.only_warning().moves.len(), 16);
-
-    let mut site = hall();
-    cut_trunks(&mut site, "leaf-p1u3-r2", "spine-p1-s[1-4]");
-    assert_eq!(site.only_warning().switches, ["leaf-p1u3-r2"]);
-}
-
-#[test]
-fn a_rack_that_lacks_a_spine_is_at_fault_unless_it_has_less_to_carry() {
-    let mut site = hall();
-    cut_trunks(&mut site, "leaf-p1u3-r[0-3]", "spine-p1-s4");
-    assert_eq!(site.clone().only_warning().moves.len(), 4);
-    site.power_off("p1u3n[4-6]");
-    assert_eq!(site.warnings(), NONE);
-}
-
-#[test]
-fn switches_above_the_root_and_leaves_with_no_hosts_are_compared_too() {
-    assert_eq!(rail_spines().warnings(), NONE);
-    let mut site = rail_spines();
-    site.cut_trunk("s2-1", "c1-2");
-    assert_eq!(site.only_warning().switches, ["c1-2", "s2-1"]);
-
-    let mut site = rail_spines();
-    site.kill(guid("c2-3"));
-    assert_eq!(site.warnings(), ["missing-switch"]);
-    assert_eq!(site.only_warning().switches, ["s0-2", "s1-2", "s2-2", "s3-2"]);
-
-    for (pods, empty) in [(1, "p1u3n[1-4]"), (3, "p1u3n[1-4]"), (3, "p1u[1-3]n[1-4]")] {
-        let mut site = Site::fat_tree(pods, 3, 4, 4, 4);
-        site.power_off(empty);
-        assert_eq!(site.warnings(), NONE);
-        site.cut_trunk("leaf-p1u3-r1", "spine-p1-s2");
-        assert_eq!(site.only_warning().switches, ["leaf-p1u3-r1", "spine-p1-s2"]);
-    }
-}
-
-#[test]
-fn uplinks_that_are_crossed_between_small_pods_move_no_spine() {
-    for spine in 1..=4 {
-        let mut site = Site::fat_tree(3, 2, 4, 4, 4);
-        let at = [1, 2]
-            .map(|pod| site.trunk(&format!("leaf-p{pod}u1-r0"), &format!("spine-p{pod}-s{spine}")));
-        let [one, other] = site.cabling.trunks.get_disjoint_mut(at).unwrap();
-        std::mem::swap(&mut one.ends[1], &mut other.ends[1]);
-        let remedy = format!(
-            "Exchange the cables in spine-p1-s{spine} port 1 and spine-p2-s{spine} port 1."
-        );
-        assert_eq!(site.only_warning().remedy, remedy);
-    }
-}
-
-#[test]
-fn an_empty_leaf_with_an_uplink_into_another_pod_is_no_core() {
-    let mut site = Site::fat_tree(3, 3, 4, 4, 4);
-    site.power_off("p1u3n[1-4]");
-    site.cut_trunk("leaf-p1u3-r0", "spine-p1-s1");
-    site.mesh("leaf-p1u3-r0", "spine-p2-s1", 1);
-    assert_eq!(site.warnings(), ["miscabled"]);
-}
-
-#[test]
-fn a_host_cable_that_changed_places_with_an_uplink_moves_both() {
-    let mut site = hall();
-    let at = site.trunk("leaf-p1u1-r0", "spine-p1-s2");
-    let uplink = site.cabling.trunks[at].ends[0];
-    site.cabling.trunks[at].ends[0] =
-        std::mem::replace(&mut site.adapter("p1u1n3 mlx5_1").attached, uplink);
-    let moves = site.plan().findings().into_iter().flat_map(|finding| finding.moves);
-    let paths = moves.map(|it| [it.fixed(), it.to().unwrap()].map(|end| end.device.to_string()));
-    assert_eq!(
-        paths.collect::<Vec<_>>(),
-        [["p1u1n3", "leaf-p1u1-r1"], ["spine-p1-s2", "leaf-p1u1-r0"]]
-    );
-}
-
-#[test]
 fn unnamed_adapters_are_told_once_and_blame_no_host() {
     let mut site = hall();
     site.hosts("admin", "leaf-p1u1-r0");
@@ -280,70 +176,6 @@ fn a_neighbour_that_timed_out_is_named_and_its_cable_is_left_alone() {
     site.power_off("p1u1n2");
     site.cabling.unanswered = (0..4).map(port).collect();
     assert_eq!(site.warnings(), ["unanswered-port p1u1n2"]);
-}
-
-/// Whether a check of the first rack passes.
-fn verdict(site: &mut Site, aspect: Aspect) -> Option<bool> {
-    let plan = site.plan();
-    let findings = plan.findings();
-    plan.signoff(&findings, |_| false).racks[0].verdicts[aspect as usize]
-}
-
-#[test]
-fn a_rack_that_lacks_most_trays_is_not_signed_off_and_one_of_half_the_size_is() {
-    for (off, passes) in [("p1u1n[3-6]", false), ("p1u1n[4-6]", true), ("p1u1n6", false)] {
-        let mut site = hall();
-        site.power_off(off);
-        for rack in nodes("p[1-2]u[1-3]") {
-            site.domain(&format!("{rack}n[1-6]"), rack.as_str(), 1);
-        }
-        nodes(off).iter().for_each(|node| drop(site.answers.remove(node)));
-        assert_eq!(verdict(&mut site, Aspect::Nvlink), Some(passes), "{off}");
-    }
-}
-
-#[test]
-fn a_cut_off_leaf_fails_only_its_rack_and_a_dead_spine_only_its_pod() {
-    let plan = CablingPlan::of_snapshot(&hall().evidence());
-    let plan = PlanSource { plan: plan.into(), error: None };
-    let (mut cut_off, mut dead) = (hall(), hall());
-    cut_trunks(&mut cut_off, "leaf-p1u2-r1", "spine-p1-s[1-4]");
-    dead.kill(guid("spine-p1-s2"));
-    for (site, failing) in [(cut_off, "p1u2n1"), (dead, "p1u[1-3]n1")] {
-        for plans in [[].into(), [("plan".into(), plan.clone())].into()] {
-            let evidence = Evidence { plans, ..site.evidence() };
-            let plan = Site::default().plan_from(evidence);
-            let findings = plan.findings();
-            let racks = plan.signoff(&findings, |_| false).racks;
-            let failed = racks.iter().filter(|rack| !rack.failures.is_empty());
-            assert_eq!(Vec::from_iter(failed.map(|rack| rack.nodes[0].clone())), nodes(failing));
-        }
-    }
-}
-
-#[test]
-fn counters_are_signed_off_only_for_agents_that_say_they_watch_them() {
-    for (watches, passes) in [(None, None), (Some(false), None), (Some(true), Some(true))] {
-        let mut site = hall();
-        install(&mut site, "p1u1n[1-6]");
-        for node in nodes("p1u1n[1-6]") {
-            let report = &mut agent(&mut site, node.as_str()).report;
-            report.pci = Some(Default::default());
-            report.monitoring = watches.map(|counters| Monitoring { counters }.into());
-        }
-        let plan = site.plan();
-        let verdict = plan.signoff(&[], |_| true).racks[0].verdicts[Aspect::Counters as usize];
-        assert_eq!(verdict, passes, "{watches:?}");
-    }
-}
-
-#[test]
-fn a_partial_dump_signs_off_no_rails() {
-    for partial in [false, true] {
-        let mut site = hall();
-        site.cabling.partial = partial;
-        assert_eq!(verdict(&mut site, Aspect::Rails), (!partial).then_some(true));
-    }
 }
 
 #[test]
@@ -441,74 +273,4 @@ fn a_node_with_one_cable_is_named_with_the_tray_that_has_its_port() {
     assert_eq!(site.warnings(), ["miscabled cpu5,p1u1n2"]);
     let remedy = "Exchange the cables in leaf-cpu port 5 and leaf-p1u1-r1 port 2.";
     assert_eq!(site.only_warning().remedy, remedy);
-}
-
-#[test]
-fn half_the_uplinks_are_not_excused_by_a_node_that_is_off_or_by_other_machines_in_the_pod() {
-    let mut site = hall();
-    site.power_off("p1u3n6");
-    cut_trunks(&mut site, "leaf-p1u3-r[0-3]", "spine-p1-s[3-4]");
-    assert_eq!(site.warnings(), ["missing-uplink"; 4]);
-
-    let mut site = hall();
-    for pod in [1, 2] {
-        site.hosts(&format!("dgx{pod}[1-6]"), &format!("dl{pod}-[0-3]"));
-        site.mesh(&format!("dl{pod}-[0-3]"), &format!("spine-p{pod}-s[1-4]"), 1);
-    }
-    cut_trunks(&mut site, "dl1-[0-3]", "spine-p1-s4");
-    assert_eq!(site.only_warning().moves.len(), 4);
-}
-
-#[test]
-fn an_uplink_whose_lower_end_is_in_another_pod_is_moved_back() {
-    let mut site = hall();
-    let at = site.trunk("leaf-p1u1-r0", "spine-p1-s2");
-    site.cabling.trunks[at].ends[0] = SwitchPort { switch: guid("leaf-p2u1-r2"), port: Port(30) };
-    let remedy = "Move the cable in leaf-p2u1-r2 port 30 to leaf-p1u1-r0 port 8.";
-    assert_eq!(site.only_warning().remedy, remedy);
-}
-
-#[test]
-fn a_stray_uplink_goes_to_the_leaf_whose_port_it_has_above() {
-    for (own, other) in [("leaf-p1u1-r0", "leaf-p1u2-r0"), ("leaf-p1u2-r0", "leaf-p1u1-r0")] {
-        let mut site = hall();
-        site.cut_trunk(other, "spine-p1-s2");
-        let at = site.trunk(own, "spine-p1-s2");
-        site.cabling.trunks[at].ends[0] =
-            SwitchPort { switch: guid("leaf-p1u3-r2"), port: Port(30) };
-        let remedy = format!("Move the cable in leaf-p1u3-r2 port 30 to {own} port 8.");
-        assert!(site.plan().findings().iter().any(|finding| finding.remedy == remedy));
-    }
-}
-
-/// The findings without a plan, and with one of the sound hall.
-fn findings_both_ways(site: &Site) -> [Vec<Finding>; 2] {
-    let plan =
-        PlanSource { plan: CablingPlan::of_snapshot(&hall().evidence()).into(), error: None };
-    [[].into(), [("plan".into(), plan)].into()]
-        .map(|plans| Site::default().plan_from(Evidence { plans, ..site.evidence() }).findings())
-}
-
-#[test]
-fn an_uplink_that_loops_back_to_its_leaf_is_moved_to_its_spine() {
-    let mut site = hall();
-    let at = site.trunk("leaf-p1u1-r0", "spine-p1-s2");
-    site.cabling.trunks[at].ends[1] = SwitchPort { switch: guid("leaf-p1u1-r0"), port: Port(30) };
-    let [fixed, from] = ["8", "30"].map(|port| End::new("leaf-p1u1-r0", port));
-    let expected = [Move::Replug { fixed, from, to: End::new("spine-p1-s2", "1") }];
-    for findings in findings_both_ways(&site) {
-        let [only] = &findings[..] else { panic!("{findings:#?}") };
-        assert_eq!((only.severity, &only.moves[..]), (Severity::Warning, &expected[..]));
-    }
-}
-
-#[test]
-fn a_loop_in_spare_ports_is_a_remark() {
-    let mut site = hall();
-    site.mesh("leaf-p1u1-r0", "leaf-p1u1-r0", 1);
-    for findings in findings_both_ways(&site) {
-        let [only] = &findings[..] else { panic!("{findings:#?}") };
-        assert_eq!(only.severity, Severity::Info);
-        assert_eq!(only.message, "leaf-p1u1-r0 port 11 is cabled to its own switch, in port 12");
-    }
 }

@@ -14,4 +14,6 @@ mod properties;
 mod questions;
 mod shapes;
 mod sick;
+mod signoff;
 mod site;
+mod uplinks;
