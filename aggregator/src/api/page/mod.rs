@@ -3,6 +3,7 @@
 mod cable;
 mod history;
 mod map;
+mod pairs;
 mod part;
 mod search;
 mod tree;
@@ -58,6 +59,7 @@ pub fn replies() -> Router<Arc<App>> {
         .route("/page/group", answer(tree::group))
         .route("/page/domain", answer(tree::domain))
         .route("/page/cable", answer(cable::cable))
+        .route("/page/pairs", answer(pairs::pairs))
         .route("/page/finding", answer(part::finding))
         .route("/page/search", answer(search::search))
         .route("/page/history/{kind}", get(history::history))

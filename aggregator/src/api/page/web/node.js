@@ -48,13 +48,16 @@ function portRow(node, port, counting) {
  * A GPU on the PCI bus, and the adapters that a job on it should use.
  * @param {NodeDetail} node
  * @param {Affinity} gpu
+ * @param {Pairs} pairs
  */
-function pairRow(node, { pci_address, numa_node, pcie_link, distance, devices }) {
-  const ports = node.ports.filter(({ device }) => devices.includes(device));
+function pairRow(node, { pci_address, numa_node, pcie_link, distance, devices }, pairs) {
+  const ports = node.ports.filter(({ device }) => pairs[pci_address]?.includes(device));
   const tone = worst(node.findings.filter(({ id }) => ports.some(({ findings }) => findings.includes(id))));
-  const adapters = devices.map((port) =>
-    link(port, ports.some(({ device }) => device === port) ? { cable: node.name, port } : null),
-  );
+  const cabled = new Set(ports.map(({ device }) => device));
+  const named = (/** @type {string} */ port) => link(port, cabled.has(port) ? { cable: node.name, port } : null);
+  const adapters = devices.map(named);
+  // A virtual function has no cable of its own.
+  const planes = [...cabled].some((port) => !devices.includes(port)) && joined([...cabled].map(named), ", ");
   const leaves = [...new Set(ports.flatMap((port) => port.switch ?? port.expected?.device ?? []))];
   return row(
     pci_address,
@@ -67,6 +70,7 @@ function pairRow(node, { pci_address, numa_node, pcie_link, distance, devices })
         distance,
         pcie_link,
         numa_node !== null && `NUMA ${numa_node}`,
+        planes && make("span", "", "over ", ...planes),
         leaves.length > 0 && `to ${leaves.join(", ")}`,
       ]),
     ),
@@ -96,8 +100,11 @@ function placeOf(node) {
 export async function nodeView({ get, name, address }) {
   /** @type {NodeDetail} */
   const node = await get(`api/v1/nodes/${encodeURIComponent(name)}`);
-  /** @type {Links} */
-  const { links: counting } = await get("api/v1/links", { nodes: node.name });
+  /** @type {[Links, Pairs]} */
+  const [{ links: counting }, pairs] = await Promise.all([
+    get("api/v1/links", { nodes: node.name }),
+    node.affinity.length ? get("page/pairs", { name: node.name }) : {},
+  ]);
   const above = worst(node.findings.filter((finding) => finding.above));
   const isOnlyAbove = ["ok", "info"].includes(node.health) && ["warning", "critical"].includes(above);
   // NVLinks have counters, and no port.
@@ -129,7 +136,7 @@ export async function nodeView({ get, name, address }) {
       section(
         "GPUs and their nearest adapters",
         node.affinity.length,
-        make("ul", "pairs", ...node.affinity.map((gpu) => pairRow(node, gpu))),
+        make("ul", "pairs", ...node.affinity.map((gpu) => pairRow(node, gpu, pairs))),
       ),
       section("GPUs in NVLink", gpus.length, make("ul", "split-rows", ...gpus)),
     ],

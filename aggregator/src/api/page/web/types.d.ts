@@ -117,6 +117,9 @@ interface Affinity {
   devices: string[];
 }
 
+/** The ports that each GPU sends over, by its PCI address. */
+type Pairs = Record<string, string[]>;
+
 interface NodeDetail {
   name: string;
   health: Health;
