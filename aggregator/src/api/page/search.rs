@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 use topofleet_common::{Guid, NodeName, natural_order};
-use topofleet_topology::{Finding, Subject, TopologyPlan, hostlist, wording::counted};
+use topofleet_topology::{Block, Finding, Subject, TopologyPlan, hostlist, wording::counted};
 
 use super::{
     cable,
@@ -33,7 +33,7 @@ struct Hit {
     /// Of a cable.
     port: Option<String>,
     note: String,
-    /// Whether the text is its whole name or GUID.
+    /// Whether the text is its whole name or GUID, or the name of the rack that it split from.
     #[serde(skip)]
     exact: bool,
 }
@@ -125,11 +125,16 @@ impl<'a> Found<'a> {
                 self.add(hit(Kind::Group, &group.name, counted(nodes.len(), "node"), exact), nodes);
             }
         }
-        for block in &topology.blocks {
+        // One piece of a split rack keeps the rack's name, and the others add to it.
+        let is_whole_name = |block: &Block| wanted.name(&block.name) == Some(true);
+        let named = topology.blocks.iter().position(is_whole_name);
+        let pieces = named.and_then(|at| topology.split_domains().remove(&at)).unwrap_or_default();
+        for (at, block) in topology.blocks.iter().enumerate() {
             let Some(id) = block.domain.as_ref().map(ToString::to_string) else { continue };
             let by_id =
                 wanted.name(&id).filter(|&exact| exact || wanted.text.len() >= FEWEST_DIGITS);
-            if let Some(exact) = wanted.name(&block.name).or(by_id) {
+            let by_name = wanted.name(&block.name).map(|exact| exact || pieces.contains(&at));
+            if let Some(exact) = by_name.or(by_id) {
                 let note = counted(block.nodes.len(), "node");
                 self.add(hit(Kind::Domain, &block.name, note, exact), &block.nodes);
             }
