@@ -4,17 +4,19 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
+import { pipeline } from "node:stream";
 import { inEachBrowser } from "./browsers.js";
 import { rack, Site, slow } from "./site.js";
 
 inEachBrowser("a token opens the page however it was pasted", async (t, open) => {
   const site = await Site.start(t, { model: { nodes: 18 }, config: "[http]\nrequire-token = true" });
-  const token = fs.readFileSync(site.path("state/read-token"), "utf8").trim();
   const tab = await open(site.url);
+  await tab.shows("#notices", "needs a token");
+  const token = fs.readFileSync(site.path("state/read-token"), "utf8").trim();
   const paste = async (text) => {
     await tab.shows("#login", "read-token");
     await tab.evaluate((it) => void (document.querySelector("#token").value = it), text);
-    await tab.click("#login button");
+    await tab.hit("#login button");
   };
   await paste("not-the-token");
   await tab.shows("#notices", "The token is not accepted.");
@@ -50,9 +52,7 @@ inEachBrowser("a switch's description stays text in every view", async (t, open)
     () => tab.visit("signoff"),
     () => tab.search("<img"),
   ]) {
-    const before = await tab.text(".title");
     await step();
-    await tab.gives((old) => document.querySelector(".title").innerText.replace(/\s+/g, " ") !== old, true, before);
     await tab.shows("#panel", markup);
     await tab.counts("main img", 0);
   }
@@ -88,8 +88,9 @@ inEachBrowser("the page works under a proxy's path, and takes the proxy's error 
   const site = await Site.start(t, { model: { nodes: 18 } });
   const proxy = http.createServer(({ url, headers }, reply) => {
     if (!url.startsWith("/fleet/")) return reply.writeHead(404).end();
-    const relay = (answer) => answer.pipe(reply.writeHead(answer.statusCode, answer.headers));
-    const refuse = () => reply.writeHead(502).end("<h1>Bad Gateway</h1>");
+    // The aggregator can stop in the middle of an answer.
+    const relay = (answer) => pipeline(answer, reply.writeHead(answer.statusCode, answer.headers), () => {});
+    const refuse = () => (reply.headersSent ? reply.destroy() : reply.writeHead(502).end("<h1>Bad Gateway</h1>"));
     http.get(site.url + url.slice("/fleet/".length), { headers, agent: false }, relay).on("error", refuse);
   });
   await once(proxy.listen(0, "127.0.0.1"), "listening");

@@ -26,9 +26,11 @@ test("the page at 10,000 nodes", async (t) => {
     await tab.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
     console.log(`${what}: ${Math.round(((await spent()) - before) * 1000)} ms`);
   };
+  // Polling for a view would count as the page's own work.
+  const go = (hash) => tab.evaluate((it) => void (location.hash = it), hash);
   await measure("load and draw", () => tab.page.goto(site.url), ".title", "finding");
-  await measure("a search of five letters", () => tab.search("gb556"), ".matches", "10 nodes");
-  await measure("open a node", () => tab.visit("node=gb556-01"), ".cables", "LEAF");
-  await measure("open a switch", () => tab.visit("switch=POD03-SPINE01"), "#panel", "Cables down");
-  await measure("open the group of all nodes", () => tab.visit("group=CORE"), "[data-key=Nodes]", "10,000");
+  await measure("a search of five letters", () => tab.type("gb556"), ".matches", "10 nodes");
+  await measure("open a node", () => go("node=gb556-01"), ".cables", "LEAF");
+  await measure("open a switch", () => go("switch=POD03-SPINE01"), "#panel", "Cables down");
+  await measure("open the group of all nodes", () => go("group=CORE"), "[data-key=Nodes]", "10,000");
 });

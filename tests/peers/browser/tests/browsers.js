@@ -23,6 +23,39 @@ export async function closeBrowsers() {
   for (const browser of running.values()) await browser.close();
 }
 
+/**
+ * Runs in the page. Gives a point on the element, and stops the next click if that lands on anything else.
+ * Puppeteer's handles go stale in a redraw, and its locators neither tap nor notice a miss.
+ */
+function aim(selector, text) {
+  const isIt = (it) => it.textContent.startsWith(text) && it.checkVisibility();
+  const element = [...document.querySelectorAll(selector)].find(isIt);
+  if (!element) return null;
+  const middle = () => {
+    const { left, right, top, bottom } = element.getClientRects()[0];
+    const point = [Math.floor((left + right) / 2), Math.floor((top + bottom) / 2)];
+    return element.contains(document.elementFromPoint(...point)) ? point : null;
+  };
+  if (!middle()) element.scrollIntoView({ block: "center" });
+  const point = middle();
+  if (!point) return null;
+
+  const watch = new AbortController();
+  const clicked = new Promise((tell) => {
+    const judge = (event) => {
+      const isHit = element.contains(event.target);
+      if (!isHit) (event.preventDefault(), event.stopPropagation());
+      tell(isHit);
+    };
+    addEventListener("click", judge, { capture: true, signal: watch.signal });
+  });
+  // No click comes if the element goes while the button is down.
+  const none = () => new Promise((tell) => setTimeout(tell, 10_000, false));
+  window.wasHit = () => Promise.race([clicked, none()]).finally(() => watch.abort());
+  return point;
+}
+
+/** No method holds an element from one step to the next, and each that changes the view waits for the new one. */
 export class Tab {
   static async open(test, name, url, viewport = DESKTOP) {
     if (!running.has(name)) running.set(name, await puppeteer.launch({ ...OPTIONS[name], timeout: PATIENCE_MS }));
@@ -44,9 +77,9 @@ export class Tab {
     return this.page.evaluate(action, ...values);
   }
 
-  /** Waits for an expression in the page to have a value. */
+  /** Waits for an expression in the page to have a value. Until then it may throw, as for a missing element. */
   async gives(action, wanted, ...values) {
-    const get = () => this.evaluate(action, ...values);
+    const get = () => this.evaluate(action, ...values).catch(String);
     const why = async () =>
       `${action} of ${values} gives ${JSON.stringify(await get())}, not ${JSON.stringify(wanted)}`;
     await until(why, async () => isDeepStrictEqual(await get(), wanted));
@@ -84,38 +117,70 @@ export class Tab {
     return this.gives(() => decodeURIComponent(location.hash), hash);
   }
 
-  /** The last view stays for a moment while the next loads. */
-  loaded() {
-    return this.gives(() => document.querySelector("#panel").ariaBusy === "true", false);
+  /** Waits until the panel has finished loading what the address names now. */
+  settles() {
+    return this.gives(() => document.querySelector("#panel").dataset.settled === location.hash, true);
   }
 
-  async click(selector) {
-    await this.loaded();
-    await (await this.page.waitForSelector(selector, { visible: true })).click();
+  /** Does something that changes the address, which Firefox does only a moment later, and waits for the new view. */
+  async goes(action) {
+    await this.settles();
+    const before = await this.evaluate(() => location.hash);
+    await action();
+    await this.gives((old) => location.hash !== old, true, before);
+    await this.settles();
+  }
+
+  /** Clicks or taps the first match that starts with `text`. A redraw can move it away, so a miss is tried again. */
+  async hit(selector, { text = "", finger = false } = {}) {
+    await until(`a click on ${selector} ${text}`, async () => {
+      const point = await this.evaluate(aim, selector, text);
+      if (!point) return false;
+      await (finger ? this.page.touchscreen.tap(...point) : this.page.mouse.click(...point));
+      return this.evaluate(() => window.wasHit());
+    });
+  }
+
+  click(selector) {
+    return this.goes(() => this.hit(selector));
+  }
+
+  tap(selector) {
+    return this.goes(() => this.hit(selector, { finger: true }));
   }
 
   /** Clicks the panel's first link that starts with this text. */
-  async follow(text, within = "#panel") {
-    const find = (scope, start) =>
-      [...document.querySelectorAll(`${scope} a`)].find((it) => it.textContent.startsWith(start));
-    await this.loaded();
-    await until(`a link ${text} in ${within}`, () =>
-      this.evaluate(`!!(${find})(${JSON.stringify(within)}, ${JSON.stringify(text)})`),
-    );
-    await (await this.page.evaluateHandle(find, within, text)).click();
+  follow(text, within = "#panel") {
+    return this.goes(() => this.hit(`${within} a`, { text }));
   }
 
   async visit(hash) {
     await this.evaluate((it) => void (location.hash = it), hash);
+    await this.settles();
   }
 
+  /** A view that arrives takes the focus, so the keys wait for it. */
   async press(...keys) {
+    await this.settles();
     for (const key of keys) await this.page.keyboard.press(key);
   }
 
-  async search(text) {
+  /** Presses a key that opens another view. */
+  opensWith(key) {
+    return this.goes(() => this.press(key));
+  }
+
+  /** Into the search box, with no wait for the results. */
+  async type(text) {
     await this.evaluate(() => (document.querySelector("#search").focus(), document.querySelector("#search").select()));
     await this.page.keyboard.type(text);
+  }
+
+  async search(text) {
+    await this.settles();
+    await this.type(text);
+    await this.gives(() => new URLSearchParams(location.hash.slice(1)).get("search"), text);
+    await this.settles();
   }
 
   /** Saves what is on the screen, if `TOPOFLEET_SCREENSHOTS` names a folder. Chromium also saves it dark. */

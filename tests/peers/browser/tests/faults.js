@@ -46,7 +46,7 @@ inEachBrowser("only the faulty cables are marked, and a dead one keeps its switc
 
   await site.set();
   await tab.visit(ticket);
-  await tab.shows("#panel", /No finding has this id now.* slow-link .* cleared after \d+ s/);
+  await tab.shows("#panel", /No finding has this id now.* slow-link .* cleared after \d+ (s|min)/);
   await tab.visit("history&cable=gb004-07&port=mlx5_2");
   await tab.shows("[data-key=Faults]", /missing-link .* cleared after/);
   await tab.counts("[data-key=Faults] .row", 1);
@@ -77,14 +77,16 @@ inEachBrowser("a search counts the nodes of all its findings, and Enter waits fo
       return quick(path, options);
     };
   });
-  await tab.search("gb033-02");
-  await tab.press("Enter");
+  // No view settles while the answers are held.
+  const { keyboard } = tab.page;
+  await tab.type("gb033-02");
+  await keyboard.press("Enter");
   await tab.shows("#panel", "Loading");
   assert.equal(await tab.evaluate(() => location.hash), "#search=gb033-02");
   await tab.evaluate(() => window.releaseSearch());
   await tab.isAt("#node=gb033-02");
   await tab.gives(() => document.activeElement.textContent, "nodegb033-02");
-  await tab.press("/");
+  await keyboard.press("/");
   await tab.evaluate(() => window.releaseNode());
   await tab.shows("#panel", "Cables");
   assert.equal(await tab.evaluate(() => document.activeElement.id), "search");

@@ -25,11 +25,9 @@ inEachBrowserWith(
     await tab.screenshot("large");
 
     await tab.search("gb556-10");
-    await tab.press("Enter");
+    await tab.opensWith("Enter");
     await tab.shows(".title", "node gb556-10");
-    assert.ok(
-      await tab.evaluate(() => document.querySelector("#map .lit").getBoundingClientRect().bottom <= innerHeight),
-    );
+    await tab.gives(() => document.querySelector("#map .lit").getBoundingClientRect().bottom <= innerHeight, true);
     await tab.follow("CORE", "#panel dl");
     await tab.counts("#map .lit", 10_000);
     await tab.shows("[data-key=Nodes] .chips", /^gb039-05 /);

@@ -20,7 +20,9 @@ inEachBrowser("a standby's page shows what the leader knows, names it, and says 
     "--listen-peer-urls",
     "http://127.0.0.1:2380",
   ];
-  const etcd = start(t, join(process.env.KUBERNETES_BIN, "etcd"), ["--data-dir", join(folder, "etcd"), ...urls]);
+  // A busy disk must not cost the first head its lease.
+  const storage = ["--data-dir", join(folder, "etcd"), "--unsafe-no-fsync"];
+  const etcd = start(t, join(process.env.KUBERNETES_BIN, "etcd"), [...storage, ...urls]);
   const head = (name, listen, faults) => {
     const config = `[standby]\netcd = ["${ETCD}"]\nsecret-file = "${secret}"\nname = "${name}"\naddress = "${listen}"`;
     return Site.start(t, { model: { nodes: 36 }, faults, listen, config });
@@ -34,7 +36,8 @@ inEachBrowser("a standby's page shows what the leader knows, names it, and says 
   await tab.shows("#figures", "leader, via head2 head1");
   await tab.lights(["gb001-03"]);
   await tab.follow("head1", "#figures");
-  await tab.shows("[data-key=Heads]", /head1 leader .* head2 standby serves this page/);
+  // With a revision, it has a copy to show when the leader is gone.
+  await tab.shows("[data-key=Heads]", /head1 leader .* head2 standby serves this page .* revision \d/);
   await tab.screenshot("heads");
 
   etcd.kill("SIGSTOP");

@@ -1,8 +1,9 @@
 // Each part's view, the search, and the lists.
 
-import assert from "node:assert/strict";
+import fs from "node:fs";
+import { fileURLToPath } from "node:url";
 import { inEachBrowser, inEachBrowserWith, PHONE } from "./browsers.js";
-import { pulled, rack, Site } from "./site.js";
+import { pulled, rack, scratch, Site, slow, toml } from "./site.js";
 
 inEachBrowser("every switch, group, domain and cable has a view that search finds", async (t, open) => {
   const site = await Site.start(t);
@@ -16,7 +17,7 @@ inEachBrowser("every switch, group, domain and cable has a view that search find
   await tab.shows(".matches", "17 nodes");
   await tab.lights(connected);
   await tab.screenshot("search");
-  await tab.press("Enter");
+  await tab.opensWith("Enter");
   await tab.isAt("#switch=SU003-LEAF2");
   await tab.shows("#panel", "17 nodes would lose 1 of 4 compute cables");
   await tab.shows(".title .pill", "up");
@@ -77,6 +78,59 @@ inEachBrowser("a node shows each GPU with its adapter, and a silenced fault stay
   await tab.screenshot("pairs");
   await site.ask("silence", "--kind", "missing-link", "--for", "2h", "--reason", "ticket 12");
   await tab.shows(".finding.silenced", /Silenced: ticket 12\. That ends in \d+/);
+
+  const { uuid, index } = JSON.parse(await site.ask("node", "gb002-09", "--json")).gpus[2];
+  await tab.search(uuid.toLowerCase());
+  await tab.shows(".hits", `gb002-09 GPU ${index}`);
+  await tab.lights(["gb002-09"]);
+  await tab.opensWith("Enter");
+  await tab.isAt("#node=gb002-09");
+});
+
+inEachBrowser(
+  "a GPU with a virtual function shows the planes under it, their leaves and their faults",
+  async (t, open) => {
+    const site = await Site.start(t, { model: { preset: "gb300-roce", nodes: 36 }, reports: true });
+    await site.ready();
+    const tab = await open(`${site.url}#node=gb001-02`);
+    await tab.counts(".pairs .row", 4);
+    await tab.counts(".pairs .row.warning", 0);
+    // The third plane of the second adapter.
+    await site.set(pulled("gb001-02", 6));
+    const planes = "rdma_rail1, rdma_rail1:2, rdma_rail1:3, rdma_rail1:4";
+    await tab.shows(".pairs .row.warning", "→ rdma_vf_rail1 DIRECT");
+    await tab.shows(".pairs .row.warning", `over ${planes} · to su001-leaf4, su001-leaf5, su001-leaf6, su001-leaf7`);
+    await tab.counts(".pairs .row.warning", 1);
+    await tab.evaluate(() => document.querySelector(".pairs").scrollIntoView({ block: "end" }));
+    await tab.screenshot("planes");
+    await tab.follow("rdma_rail1:3", ".pairs");
+    await tab.shows("#panel", "Expected at su001-leaf6");
+  },
+);
+
+inEachBrowser("a node is marked as drained until the quarantine releases it", async (t, open) => {
+  const slurm = scratch();
+  for (const node of rack(1)) fs.writeFileSync(`${slurm}/${node}`, "");
+  const config = {
+    "slurm.apply": "direct",
+    "slurm.scontrol": [fileURLToPath(new URL("scontrol", import.meta.url)), slurm],
+    "slurm.directory": scratch(),
+    "quarantine.apply": "on",
+    "quarantine.after": "1s",
+    "quarantine.resume-after": "1s",
+  };
+  const site = await Site.start(t, { model: { nodes: 18 }, faults: [slow("gb001-04", 1)], config: toml(config) });
+  const tab = await open(site.url);
+  await tab.counts("#map .drained[data-node=gb001-04]", 1);
+  await tab.counts("#map .drained", 1);
+  await tab.gives(() => getComputedStyle(document.querySelector("#map .drained")).boxShadow.includes("inset"), true);
+  await tab.follow("1", "#figures [data-key=drained]");
+  await tab.shows("[data-key=Drained]", /gb001-04 .* For slow-link/);
+  await tab.lights(["gb001-04"]);
+  await tab.screenshot("drained");
+  await site.set();
+  await tab.shows("#panel", "No node is in quarantine");
+  await tab.counts("#map .drained", 0);
 });
 
 inEachBrowserWith("the demo's split rack, dying cable, quarantine and sign-off", Site.demo, async (site, open) => {
@@ -92,6 +146,11 @@ inEachBrowserWith("the demo's split rack, dying cable, quarantine and sign-off",
   await tab.screenshot("domain");
   await tab.follow("Its history");
   await tab.shows("#panel", /Revision \d+: 9 nodes changed block/);
+  await tab.search("gb005");
+  await tab.shows("[data-key='NVLink domains']", "gb005 9 nodes gb005-7 9 nodes");
+  await tab.lights(rack(5));
+  await tab.search("gb005-7");
+  await tab.lights(rack(5, 10));
 
   await tab.click("#map [data-node=gb001-05]");
   await tab.shows("[data-key=Quarantine]", "Would be drained");
@@ -100,7 +159,7 @@ inEachBrowserWith("the demo's split rack, dying cable, quarantine and sign-off",
   await tab.screenshot("node");
   await tab.click(".cable.warning .wire");
   await tab.shows(".plot", /Errors a minute, up to [1-9]/);
-  assert.ok(await tab.evaluate(() => document.querySelector(".plot .errors").getBoundingClientRect().height > 10));
+  await tab.gives(() => document.querySelector(".plot .errors").getBoundingClientRect().height > 10, true);
   await tab.screenshot("cable");
 
   await tab.follow("History", "#tabs");

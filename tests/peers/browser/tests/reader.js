@@ -26,14 +26,16 @@ inEachBrowser("focus, selection and scroll outlast a refresh", async (t, open) =
   assert.match(before.join(" "), /^gb006-02 .*gb006-02 mlx5_1/);
   await site.set(...SLOW, pulled("gb001-01", 0), { kind: "split-partition", nodes: rack(1, 10), clique: 7 });
   await tab.shows("#panel", /changed block.* missing-link/);
+  // The last of the news, after which nothing moves the list.
+  await tab.shows("#panel", "domain-short");
   assert.deepEqual(await tab.evaluate(held), before);
 
   const top = await tab.evaluate(scrolled);
-  await tab.press("Enter");
+  await tab.opensWith("Enter");
   await tab.shows(".title", "node gb006-02");
   await tab.gives(scrolled, 0);
   await tab.gives(() => document.activeElement.tagName, "H2");
-  await tab.evaluate(() => history.back());
+  await tab.goes(() => tab.evaluate(() => history.back()));
   await tab.gives(scrolled, top);
   await tab.gives(() => document.activeElement.textContent, "gb006-02");
 
@@ -82,21 +84,23 @@ inEachBrowser("the keyboard reaches the map and everything on it", async (t, ope
     ["d", "#domain=gb007"],
     ["Enter", "#node=gb007-11"],
   ]) {
-    await tab.press(key);
+    await tab.opensWith(key);
     await tab.isAt(hash);
   }
   await site.set({ kind: "split-partition", nodes: rack(1, 10), clique: 7 });
   await tab.counts("#map .split", 2);
   await tab.press("ArrowLeft");
   await tab.shows("#tip", "gb007-10");
-  await tab.press("Tab", "Tab", "Enter");
+  await tab.press("Tab", "Tab");
+  await tab.opensWith("Enter");
   await tab.shows(".title", "History");
   assert.equal(await tab.text("#tip"), "");
   await tab.press("/", "g", "b", "0", "0", "2", "-", "1");
   await tab.shows(".matches", "9 nodes found");
-  await tab.press("ArrowDown", "ArrowDown", "Enter");
+  await tab.press("ArrowDown", "ArrowDown");
+  await tab.opensWith("Enter");
   await tab.isAt("#node=gb002-11");
-  await tab.press("Escape");
+  await tab.opensWith("Escape");
   await tab.lights([]);
 });
 
@@ -110,14 +114,14 @@ inEachBrowser("on a phone, the result of each tap is on the screen with no toolt
   };
   await tab.counts(".finding", 14);
   await tab.screenshot("phone-findings");
-  await tab.page.tap("#map [data-node=gb002-02]");
+  await tab.tap("#map [data-node=gb002-02]");
   await tab.shows(".title", "gb002-02");
   await tab.gives(inSight, true, ".title");
   assert.equal(await tab.text("#tip"), "");
   await tab.screenshot("phone-node");
-  await tab.page.tap("#tabs a");
+  await tab.tap("#tabs a");
   await tab.counts(".finding", 14);
-  await tab.page.tap(".finding:last-of-type a.chip");
+  await tab.tap(".finding:last-of-type a.chip");
   await tab.shows(".title", "gb008-09");
   await tab.gives(inSight, true, ".title");
   await tab.gives(inSight, true, "#map .lit");

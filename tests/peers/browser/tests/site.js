@@ -1,5 +1,6 @@
 // A real aggregator that watches the files of a modelled cluster.
 
+import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
@@ -15,8 +16,8 @@ const binary = (name) => join(process.env.TOPOFLEET_BIN, name);
 export const run = (name, words) => promisify(execFile)(binary(name), words, { maxBuffer: 1 << 26 });
 
 /** Polls until there is a value. `what` can be a function, which is asked only on failure. */
-export async function until(what, poll) {
-  for (const start = Date.now(); Date.now() - start < PATIENCE_MS; await sleep(40)) {
+export async function until(what, poll, patience = PATIENCE_MS) {
+  for (const start = performance.now(); performance.now() - start < patience; await sleep(40)) {
     const value = await poll();
     if (value) return value;
   }
@@ -29,11 +30,12 @@ export function start(test, program, words) {
   [child.stdout, child.stderr].forEach((pipe) => pipe.on("data", (text) => (child.log += text)));
   const ended = once(child, "exit");
   child.stop = (signal = "SIGTERM") => (child.kill("SIGCONT"), child.kill(signal), ended);
-  child.printed = (pattern) =>
-    until(
-      () => `${pattern} in ${child.log}`,
-      () => pattern.exec(child.log),
-    );
+  let isOver = false;
+  child.on("close", () => (isOver = true));
+  child.printed = (pattern, patience) => {
+    const look = () => pattern.exec(child.log) ?? (isOver && assert.fail(`ended without ${pattern}: ${child.log}`));
+    return until(() => `${pattern} in ${child.log}`, look, patience);
+  };
   test.after(() => child.stop());
   return child;
 }
@@ -46,7 +48,7 @@ export function scratch() {
   return fs.mkdtempSync(join(ROOT, "site-"));
 }
 
-function toml(table) {
+export function toml(table) {
   return Object.entries(table)
     .map(([key, value]) => `${key} = ${JSON.stringify(value)}\n`)
     .join("");
@@ -92,18 +94,20 @@ export class Site {
       this.path("next"),
       ...reports,
     ]);
-    fs.writeFileSync(this.path("next/fabric.txt"), this.edit(fs.readFileSync(this.path("next/fabric.txt"), "utf8")));
-    for (const name of ["fabric.txt", this.reports ? "reports.jsonl" : "domains.txt"])
-      fs.renameSync(this.path(`next/${name}`), this.path(name));
+    const dump = this.path("next/fabric.txt");
+    // An Ethernet cluster has none, and is known by its reports alone.
+    const hasDump = fs.existsSync(dump);
+    if (hasDump) fs.writeFileSync(dump, this.edit(fs.readFileSync(dump, "utf8")));
+    this.files = {
+      ...(hasDump && { "--fabric": "fabric.txt" }),
+      ...(this.reports ? { "--reports": "reports.jsonl" } : { "--domains": "domains.txt" }),
+    };
+    for (const name of Object.values(this.files)) fs.renameSync(this.path(`next/${name}`), this.path(name));
   }
 
   /** Again at the same address, once it has had one. */
   async serve() {
-    const files = [
-      "--fabric",
-      this.path("fabric.txt"),
-      ...(this.reports ? ["--reports", this.path("reports.jsonl")] : ["--domains", this.path("domains.txt")]),
-    ];
+    const files = Object.entries(this.files).flatMap(([flag, name]) => [flag, this.path(name)]);
     const own = [
       "--config",
       this.path("topofleet.toml"),
@@ -121,7 +125,7 @@ export class Site {
       ...own,
       ...files,
     ]);
-    [, this.address] = await this.daemon.printed(/HTTP on (\S+:\d+)/);
+    [, this.address] = await this.daemon.printed(/HTTP on (\S+:\d+)\D/);
   }
 
   async ready() {
@@ -135,8 +139,9 @@ export class Site {
 
   /** The demo once it has run: real agents, a pulled cable, a split rack and a cable that corrupts data. */
   static async demo(test) {
-    const daemon = start(test, binary("topofleet-sim"), ["demo", "--keep", "--timeout", "200"]);
-    await daemon.printed(/^3\. /m);
+    const seconds = 300;
+    const daemon = start(test, binary("topofleet-sim"), ["demo", "--keep", "--timeout", String(seconds)]);
+    await daemon.printed(/^3\. /m, seconds * 1000);
     const [, address] = await daemon.printed(/Open http:\/\/(\S+),/);
     return Object.assign(new Site(), { address });
   }

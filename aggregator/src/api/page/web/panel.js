@@ -68,6 +68,7 @@ function display(view, identity, page, loadedFor) {
 export function abandon() {
   loading?.abort();
   loading = null;
+  delete panel.dataset.settled;
 }
 
 /**
@@ -77,7 +78,7 @@ export function abandon() {
  */
 export async function open({ typing = false } = {}) {
   abandon();
-  const wanted = address.current();
+  const [wanted, hash] = [address.current(), location.hash];
   const [view, identity, loadedFor, started] = [viewOf(wanted), address.identity(wanted), version, performance.now()];
   const tabs = TABS.map(([name, target]) => set(link(name, target), { "aria-current": String(name === view.tab) }));
   show(byId("tabs"), tabs);
@@ -109,8 +110,11 @@ export async function open({ typing = false } = {}) {
     return null;
   } finally {
     clearTimeout(linger);
-    if (loading === own)
+    if (loading === own) {
       [loading, restedAt] = [null, performance.now() + REST * Math.min(performance.now() - started, 3000)];
+      // Tests wait for this. The address changes before the panel hears of it, so "not busy" says too little.
+      panel.dataset.settled = hash;
+    }
   }
 }
 
