@@ -43,6 +43,17 @@ fn sound_trays_are_placed_by_their_rails_with_any_evidence() {
 }
 
 #[test]
+fn a_dead_spine_of_one_of_two_pods_is_no_fault_of_its_twin() {
+    let sound = Spec { spines_per_pod: Some(4), ..Spec::gb200(72) }.pods_of(2).build();
+    let remembered = plan(sound.evidence(LATER), &Ledger::default()).ledger;
+    let mut cluster = sound.clone();
+    cluster.switches.iter_mut().find(|switch| switch.tier == 1).unwrap().powered = false;
+    for ledger in [&Ledger::default(), &remembered] {
+        assert_eq!(warnings(&plan(cluster.evidence(LATER), ledger)), ["missing-switch "]);
+    }
+}
+
+#[test]
 fn each_fault_is_one_finding_on_its_node_whatever_the_fabrics_source_says() {
     let mut staged = 0;
     for &preset in Preset::value_variants() {

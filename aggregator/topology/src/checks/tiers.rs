@@ -129,9 +129,33 @@ impl Tiers {
             self.hang(survey, top, lowers);
         }
         below.retain(|_| tier > 0);
+        let stranded = below.extract_if(.., |switch| self.is_stranded_above(survey, at, *switch));
+        for switch in Vec::from_iter(stranded) {
+            self.raise(survey, at, switch);
+        }
         if !below.is_empty() {
             self.hang(survey, at, below.clone());
             self.add_family(None, tier - 1, below);
+        }
+    }
+
+    /// A core that has lost its spines in the other pods leads nowhere, so the tree lacks it, and
+    /// its last spine seems to have no uplink.
+    fn is_stranded_above(&self, survey: &Survey, family: usize, switch: usize) -> bool {
+        let lacks_uplinks =
+            |&far: &usize| self.as_upper[far] == Some(family) && self.total(far) == 0;
+        survey.neighbours[switch].iter().all(lacks_uplinks)
+            && !self.is_like_a_lower(survey, family, switch)
+    }
+
+    /// Adds a switch to those above a family.
+    fn raise(&mut self, survey: &Survey, family: usize, switch: usize) {
+        let uppers = self.families[family].uppers.clone();
+        let Some(above) = uppers.iter().find_map(|&upper| self.as_lower[upper]) else { return };
+        self.as_upper[switch] = Some(above);
+        self.families[above].uppers.push(switch);
+        for upper in uppers {
+            self.uplinks[upper] = self.cables_into(survey, above, upper);
         }
     }
 
