@@ -20,8 +20,8 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
             list(sizes),
             topology.block_size
         );
-        let remedy = "Nothing, if it was built or partitioned that way. A job or segment of the full \
-             size does not fit there.";
+        let remedy = "Unless it was built or partitioned that way, look for trays that are off or in \
+             no domain. A job or segment of the full size does not fit there.";
         diagnosis.found.push(
             Finding::new(Kind::DomainShort, Severity::Info, message, remedy)
                 .about([Subject::Domain(cluster.to_string().into())]),

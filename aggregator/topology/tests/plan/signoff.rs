@@ -50,6 +50,22 @@ fn a_cut_off_leaf_fails_only_its_rack_and_a_dead_spine_only_its_pod() {
 }
 
 #[test]
+fn a_planned_node_that_is_off_fails_as_a_node_and_its_work_is_in_its_rack() {
+    let plan = CablingPlan::of_snapshot(&hall().evidence());
+    let plans = [("plan".into(), PlanSource { plan: plan.into(), error: None })].into();
+    let mut site = hall();
+    site.power_off("p1u2n3");
+    let scheduled = Some(nodes("p[1-2]u[1-3]n[1-6]").into_iter().map(Into::into).collect());
+    let plan = Site::default().plan_from(Evidence { plans, scheduled, ..site.evidence() });
+    let findings = plan.findings();
+    let signoff = plan.signoff(&findings, |_| false);
+    let [rack, unplaced] = ["p1u2n1", "p1u2n3"]
+        .map(|node| signoff.racks.iter().find(|it| it.nodes[0].as_str() == node).unwrap());
+    assert_eq!(unplaced.verdicts[Aspect::Nodes as usize], Some(false));
+    assert!(!signoff.work.is_empty() && signoff.work.iter().all(|task| task.rack == *rack.name));
+}
+
+#[test]
 fn counters_are_signed_off_only_for_agents_that_say_they_watch_them() {
     for (watches, passes) in [(None, None), (Some(false), None), (Some(true), Some(true))] {
         let mut site = hall();

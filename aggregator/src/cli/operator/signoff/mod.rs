@@ -99,7 +99,8 @@ fn describe(screen: &mut Screen, signoff: &Signoff) {
 }
 
 fn summary(signoff: &Signoff) -> String {
-    let passed = signoff.groups.iter().filter(|group| group.pass).count();
+    let racks = signoff.groups.iter().filter(|group| group.name != topofleet_topology::UNPLACED);
+    let passed = racks.clone().filter(|group| group.pass).count();
     let nodes = signoff.groups.iter().map(|group| group.nodes.len()).sum();
     let elsewhere = match signoff.elsewhere.len() {
         0 => String::new(),
@@ -108,7 +109,7 @@ fn summary(signoff: &Signoff) -> String {
     format!(
         "{}: {passed} of {} passed, {} of {} ready{elsewhere}",
         if signoff.pass { "PASS" } else { "FAIL" },
-        counted(signoff.groups.len(), "rack"),
+        counted(racks.count(), "rack"),
         signoff.ready.len(),
         counted(nodes, "node"),
     )

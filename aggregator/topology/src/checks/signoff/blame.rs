@@ -10,7 +10,7 @@ use crate::{
     checks::view::{View, remembered_label},
     collections::grouped,
     model::{
-        Finding, Kind, Move, Severity, Subject, Topology,
+        Finding, Kind, Move, Severity, Subject, Topology, UNPLACED,
         ledger::{GroupId, GroupKind},
     },
 };
@@ -79,6 +79,10 @@ impl<'a> Blame<'a> {
         Self { topology, switches }
     }
 
+    pub fn is_rack(&self, group: usize) -> bool {
+        self.topology.groups[group].name != UNPLACED
+    }
+
     /// The leaf group of a node or of a leaf switch.
     pub fn group_of(&self, device: &str) -> Option<usize> {
         let of_node = self.topology.nodes.get(device).map(|place| place.group);
@@ -113,9 +117,10 @@ impl<'a> Blame<'a> {
         for node in &finding.nodes {
             let group = self.topology.nodes.get(node).map(|place| place.group);
             impact.groups.extend(group.map(|group| (group, aspect)));
-            impact
-                .groups
-                .extend(group.filter(|_| in_wrong_switch).map(|group| (group, Aspect::Rails)));
+            // A plan's finding takes the place of the one that says that the node is not there.
+            let also =
+                |group| (group, if self.is_rack(group) { Aspect::Rails } else { Aspect::Nodes });
+            impact.groups.extend(group.filter(|_| in_wrong_switch).map(also));
             impact.nodes.push(node);
         }
         let is_node = |device: &str| self.topology.nodes.contains_key(device);

@@ -25,10 +25,11 @@ pub fn in_rack_order<'a>(blame: &Blame, faults: &[(&'a Finding, Option<usize>)])
     for &(finding, group) in faults {
         let rack_of = |step: &Move| {
             let ends = [Some(place_of_work(step)), Some(step.fixed()), step.to()];
-            let mut ends = ends.into_iter().flatten();
+            let ends = ends.into_iter().flatten();
             let planned = |end| Some(finding.place(end)?.rack.clone()).filter(|it| !it.is_empty());
             let rack = ends.clone().find_map(planned);
-            rack.or_else(|| ends.find_map(|end| name(blame.group_of(&end.device))))
+            let groups = ends.filter_map(|end| blame.group_of(&end.device));
+            rack.or_else(|| name(groups.min_by_key(|&group| !blame.is_rack(group))))
         };
         let repair = |ends: &[End]| {
             Some(Move::Mend { fixed: ends.first()?.clone(), far: ends.get(1).cloned() })
