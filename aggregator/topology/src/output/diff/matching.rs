@@ -9,7 +9,7 @@ use super::{
     Diff, Grouping, Level, Move,
     grouping::{Forest, Home},
 };
-use crate::collections::grouped;
+use crate::{collections::grouped, model::UNPLACED};
 
 /// A node of both sides, as the new one spells it, with its old and its new home.
 type Common<'a> = (&'a NodeName, [Home; 2]);
@@ -126,6 +126,10 @@ impl<'a> Matching<'a> {
         }
         let mut candidates: Vec<_> = shared
             .into_iter()
+            // Nodes that get a place, or lose theirs, have moved.
+            .filter(|&((a, b), _)| {
+                (self.old.names[a] == UNPLACED) == (self.new.names[b] == UNPLACED)
+            })
             .map(|((a, b), both)| {
                 let likeness = both as f64 / (self.sizes[0][a] + self.sizes[1][b] - both) as f64;
                 (likeness, self.old.names[a] == self.new.names[b], a, b)

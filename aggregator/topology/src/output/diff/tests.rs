@@ -41,6 +41,12 @@ fn names_spellings_and_idle_switches_do_not_count() {
 }
 
 #[test]
+fn nodes_that_get_a_place_have_moved() {
+    let diff = Diff::of(&tree("unplaced=n1,n2"), &tree("a=n1,n2"));
+    assert_eq!(diff.to_string(), "2 nodes changed leaf\n  ~ n[1-2]: leaf unplaced -> a\n");
+}
+
+#[test]
 fn a_name_in_another_domain_is_another_node() {
     let diff = Diff::of(&tree("a=n1.prod,n2"), &tree("a=n1.lab,n2"));
     assert_eq!((diff.removed, diff.added), (nodes("n1.prod"), nodes("n1.lab")));
