@@ -42,6 +42,10 @@ pub fn parse<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
         let cause = unknown_name(&message).unwrap_or_else(|| {
             match before.and_then(|before| before.rsplit('\n').next()?.split_once('=')) {
                 Some((key, _)) => format!("`{}`: {message}", key.trim()),
+                None if message == "duplicate key" => {
+                    let key = error.span().and_then(|span| text.get(span)).unwrap_or_default();
+                    format!("`{key}` is already given above; keep only one")
+                }
                 None => message,
             }
         });
@@ -105,6 +109,12 @@ mod tests {
     #[test]
     fn a_wrong_value_names_its_key() {
         assert!(error("\nport = 'x'").starts_with("reading a.toml, line 2: `port`: invalid type"));
+    }
+
+    #[test]
+    fn a_second_table_or_key_is_named() {
+        assert!(error("[cloud]\n[cloud]").contains("line 2: `cloud` is already given"));
+        assert!(error("port = 1\nport = 2").contains("line 2: `port` is already given"));
     }
 
     #[test]

@@ -35,6 +35,9 @@ pub async fn link(config: &Config) -> Result<String> {
     let (theirs, folder) = (slurms_file(config).await?, Folder::of(config));
     let mut done = format!("{} links to {}", theirs.display(), folder.file.display());
     if leads_to(&theirs, &folder.file) {
+        if !folder.file.exists() {
+            done += ", which does not exist. slurmctld can load no topology until topofleet has published";
+        }
         return Ok(done);
     }
     ensure!(

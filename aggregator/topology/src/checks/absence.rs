@@ -80,11 +80,12 @@ fn absent_nodes(view: &View, diagnosis: &mut Diagnosis) {
                 remedies::with_repairs(finding)
             }
             _ => {
-                let message = format!(
-                    "{} {} no live cable, as when powered off",
-                    hosts(&nodes),
-                    agree(nodes.len(), "has", "have")
-                );
+                let lack = match batch.iter().any(|&host| !records[host].cables.is_empty()) {
+                    true => "no live cable, as when powered off",
+                    false => "no place in any source now",
+                };
+                let verb = agree(nodes.len(), "has", "have");
+                let message = format!("{} {verb} {lack}", hosts(&nodes));
                 let remedy = "A node keeps its place for the retention time. If it is gone for good, \
                      run `topofleet forget`.";
                 Finding::new(Kind::NodeAbsent, Severity::Warning, message, remedy)

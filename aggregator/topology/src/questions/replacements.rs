@@ -59,6 +59,10 @@ impl fmt::Display for Replacement {
             Part::Adapter => write!(out, "adapter {slot} of {device}"),
             Part::Gpu => write!(out, "GPU {slot} of {device}"),
             Part::Tray => write!(out, "the tray or board of {device}"),
+            // The ids have both names where those differ.
+            Part::Switch if ids.iter().any(|[_, new]| new.starts_with(device)) => {
+                write!(out, "a switch")
+            }
             Part::Switch => write!(out, "switch {device}"),
         }?;
         out.write_str(" was replaced")?;

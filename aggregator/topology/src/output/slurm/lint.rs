@@ -150,7 +150,10 @@ fn references(file: &File, cluster: &Cluster) -> Result<(), Error> {
     let find = |name: &str| file.topologies.iter().find(|entry| entry.name == name);
     for (partition, topology) in cluster.partitions.iter().map(|(name, p)| (name, &p.topology)) {
         if let Some(topology) = topology.as_ref().filter(|name| find(name).is_none()) {
-            refuse!("the partition {partition} has Topology={topology}, which is not defined");
+            refuse!(
+                "the partition {partition} has Topology={topology}, which is not defined; add it to \
+                 [[slurm.topologies]]"
+            );
         }
     }
     let units: HashSet<_> =
