@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use topofleet_common::{NodeName, Timestamp, text};
 use topofleet_topology::{
     Evidence, Ledger, Settings, Topology, TopologyPlan,
-    slurm::{BlockName, BlockSizes, Cluster, File, Named, Version},
+    slurm::{BlockName, BlockSizes, Cluster, File, Format, Named, Version},
 };
 
 use crate::{
@@ -117,6 +117,9 @@ impl Export {
         let Header { topofleet_evidence: format } =
             serde_json::from_str(text).context("it is not a whole file of `topofleet export`")?;
         ensure!(format <= FORMAT, "it has format {format}, from a newer topofleet");
-        Ok(serde_json::from_str(text)?)
+        let mut export: Self = serde_json::from_str(text)?;
+        // 0.1 took this key, which a configuration may no longer have.
+        export.outputs.kubernetes.slinky.key.take_if(|key| key == Format::Tree.file_name());
+        Ok(export)
     }
 }

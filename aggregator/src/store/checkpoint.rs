@@ -9,8 +9,9 @@ use topofleet_common::service::{PRIVATE, write_if_changed};
 use super::{FORMAT, Retention, Store, connect, rows};
 use crate::core::{Checkpoint, Commit, Entry, Stored};
 
-/// The second is what releases before 0.2 wrote. It is the later of the two if it is there.
-pub(super) const FILES: [&str; 2] = ["checkpoint", "spare.json"];
+/// It is the later of the two files if it is there.
+pub(super) const OF_FORMAT_1: &str = "spare.json";
+pub(super) const FILES: [&str; 2] = ["checkpoint", OF_FORMAT_1];
 
 /// Its rows come from memory, so that damage to the database is not copied into it.
 pub fn write_checkpoint(folder: &Path, checkpoint: Checkpoint) -> Result<()> {
@@ -22,7 +23,7 @@ pub fn write_checkpoint(folder: &Path, checkpoint: Checkpoint) -> Result<()> {
     let commit = Commit { time, ledger, controls, revision, ..Commit::default() };
     store.commit(&commit, Retention::default())?;
     write_if_changed(&folder.join(FILES[0]), &rows::whole(&store.connection)?, PRIVATE)?;
-    remove(&folder.join(FILES[1]))
+    remove(&folder.join(OF_FORMAT_1))
 }
 
 /// `None` if there is none that can be used.
@@ -32,7 +33,7 @@ pub(super) fn read(folder: &Path) -> Option<Checkpoint> {
         let parsed = parse(&fs::read(&path).ok()?);
         parsed.inspect_err(|error| tracing::error!("reading {}: {error:#}", path.display())).ok()
     };
-    read(FILES[1], &from_json).or_else(|| read(FILES[0], &|bytes| from_rows(folder, bytes)))
+    read(OF_FORMAT_1, &from_json).or_else(|| read(FILES[0], &|bytes| from_rows(folder, bytes)))
 }
 
 fn from_rows(folder: &Path, bytes: &[u8]) -> Result<Checkpoint> {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use topofleet_common::service::{PRIVATE, write_if_changed};
 
+use super::checkpoint;
 use crate::core::Controls;
 
 pub(super) const WITNESS: &str = "last-commit";
@@ -24,9 +25,13 @@ pub(super) struct Witness {
 }
 
 impl Witness {
-    /// `None` where no daemon of a release that writes one has run.
+    /// `None` where no daemon of a release that writes one has run, or 0.1 has run since.
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(WITNESS);
+        let written = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+        if written(&folder.join(checkpoint::OF_FORMAT_1)) > written(&path) {
+            return Ok(None);
+        }
         let read = || match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => anyhow::Ok(None),
             json => Ok(Some(serde_json::from_slice(&json?)?)),

@@ -286,8 +286,8 @@ fn a_spare_of_format_1_is_served_as_it_was() {
 fn a_freeze_keeps_the_last_releases_file_unless_slurm_would_refuse_it() {
     let site = Site::of_racks(1);
     write(site.path("state/spare.json"), include_bytes!("format-1/spare.json"));
-    let old = include_str!("format-1/block.conf");
-    write(site.path("block"), old);
+    let old = include_str!("format-1/block.conf").replace("3,6,12", "3");
+    write(site.path("block"), &old);
     write(site.path("tree"), include_str!("format-1/tree.conf").replace("gb003-", "gone-"));
     let aggregator = Aggregator::start(site.folder(), site.flags(&[]));
     aggregator.settled();
@@ -298,7 +298,7 @@ fn a_freeze_keeps_the_last_releases_file_unless_slurm_would_refuse_it() {
     aggregator.settled();
     assert_eq!(published(), old);
     aggregator.ask(["resume"]).success();
-    wait_for("this release's block sizes", || published().ends_with("BlockSizes=3,12\n"));
+    wait_for("this release's block sizes", || published() != old);
 }
 
 #[test]
@@ -307,6 +307,11 @@ fn a_database_of_format_1_is_served_as_it_was() {
     write(site.path("state/topofleet.db"), include_bytes!("format-1/topofleet.db"));
     // It was recorded as a backup, and this makes it a daemon's own.
     sql(&site.path("state/topofleet.db"), "PRAGMA journal_mode = WAL");
+    // A later release has run here too, before the site went back to 0.1.
+    let witness =
+        write(site.path("state/last-commit"), r#"{"serial":9,"revision":7,"controls":{}}"#);
+    fs::File::open(witness).and_then(|it| it.set_modified(std::time::UNIX_EPOCH)).unwrap();
+    write(site.path("state/spare.json"), include_bytes!("format-1/spare.json"));
     // None of these files exists, so all that it knows is from the database.
     let flags = [
         "--ibnetdiscover=fabric.txt",

@@ -96,6 +96,13 @@ fn an_export_carries_every_option_that_shapes_an_output() {
         assert_eq!(render(format, ["--evidence", &export]), configured);
     }
     assert!(server.ask(["diff", &export, "--exit-code"]).success().contains("same grouping"));
+
+    let mut of_0_1: serde_json::Value = server.ask(["export"]).json();
+    let slinky = &mut of_0_1["outputs"]["kubernetes"]["slinky"];
+    assert!(slinky.is_object());
+    slinky["key"] = "topology.conf".into();
+    write(&export, of_0_1.to_string());
+    assert_eq!(render("yaml", ["--evidence", &export]), published);
 }
 
 #[test]
