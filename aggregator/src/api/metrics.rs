@@ -141,20 +141,19 @@ fn scrape(view: &View<'_>) -> Scrape {
     out.one("leaf_groups", "Leaf groups of the tree.", count(status.leaf_groups));
     out.one("domains", "NVLink domains.", count(status.domains));
 
-    if let Some(quarantine) = &status.quarantine {
-        let on = flag(quarantine.apply == QuarantineMode::On);
-        out.one("quarantine_on", "1 if sick nodes are really drained.", on);
-        out.one(
-            "quarantine_max_nodes",
-            "The most nodes that may be in quarantine.",
-            count(quarantine.max_nodes),
-        );
-        let states = QuarantineState::ALL.map(|state| {
-            let counted = quarantine.states.iter().find(|counted| counted.state == state);
-            (state.name(), count(counted.map_or(0, |counted| counted.nodes)))
-        });
-        out.by(("quarantine_nodes", "state"), "Nodes in quarantine or bound for it.", states);
-    }
+    let quarantine = &status.quarantine;
+    let on = flag(quarantine.apply == QuarantineMode::On);
+    out.one("quarantine_on", "1 if sick nodes are really drained.", on);
+    out.one(
+        "quarantine_max_nodes",
+        "The most nodes that may be in quarantine.",
+        count(quarantine.max_nodes),
+    );
+    let states = QuarantineState::ALL.map(|state| {
+        let counted = quarantine.states.iter().find(|counted| counted.state == state);
+        (state.name(), count(counted.map_or(0, |counted| counted.nodes)))
+    });
+    out.by(("quarantine_nodes", "state"), "Nodes in quarantine or bound for it.", states);
 
     let agents = &status.agents;
     out.one("agents_silent", "Known agents that are not connected.", count(agents.silent));

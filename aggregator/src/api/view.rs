@@ -156,7 +156,7 @@ impl<'a> View<'a> {
                 since: self.time(freeze.since),
                 reason: freeze.reason.clone(),
             }),
-            quarantine: Some(snapshot.quarantine.as_ref().into()),
+            quarantine: snapshot.quarantine.as_ref().into(),
             standby: self.standby(),
             nodes: census.nodes.clone(),
             leaf_groups: (topology.groups.iter())

@@ -57,15 +57,12 @@ pub struct Finding {
     pub hostlist: String,
     pub switches: Vec<String>,
     /// The cables at fault.
-    #[serde(default)]
-    #[schema(required)]
     pub cables: Vec<Cable>,
     pub message: String,
     pub remedy: String,
     /// For a fault between switches. The message says the same.
     pub uplinks: Option<Uplinks>,
     /// Whether it is listed for being on the uplinks over the nodes asked about.
-    #[serde(default)]
     pub above: bool,
     /// When it began. A restart does not change that.
     pub since: Option<Time>,
@@ -182,7 +179,6 @@ pub struct Silence {
     pub hostlist: String,
     pub switches: Vec<String>,
     /// The cables, sources and the like of the finding whose id was given.
-    #[serde(default)]
     pub about: Vec<String>,
     pub reason: String,
     pub created_at: Time,

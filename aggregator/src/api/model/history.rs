@@ -56,12 +56,9 @@ pub struct FindingEvent {
     pub severity: Health,
     pub hostlist: String,
     pub message: String,
-    #[serde(default)]
     pub switches: Vec<String>,
-    #[serde(default)]
     pub cables: Vec<Cable>,
     /// Whether it is listed for being above the nodes asked about.
-    #[serde(default)]
     pub above: bool,
     pub began: Option<Time>,
     /// Null while it lasts.
@@ -218,7 +215,6 @@ pub struct Allocation {
     /// The likeliest cause first.
     pub faults: Vec<Suspect>,
     /// The faults first seen within 15 minutes after its end. They may have begun while it ran.
-    #[serde(default)]
     pub seen_afterwards: Vec<Suspect>,
 }
 

@@ -100,7 +100,6 @@ pub struct NodeDetail {
     pub driver: Option<String>,
     pub gpus: Vec<Gpu>,
     /// For each GPU on the PCI bus, in order.
-    #[serde(default)]
     pub affinity: Vec<Affinity>,
     pub ports: Vec<Port>,
     /// Its own and then those above it, silenced ones too.
@@ -157,7 +156,6 @@ pub struct Port {
     pub source: String,
     pub observed_at: Time,
     /// The ids of the findings that blame this cable.
-    #[serde(default)]
     pub findings: Vec<String>,
 }
 

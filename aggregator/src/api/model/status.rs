@@ -24,8 +24,7 @@ pub struct Status {
     pub withheld: Option<String>,
     pub hold: Option<Hold>,
     pub frozen: Option<Freeze>,
-    /// Null only from an earlier release.
-    pub quarantine: Option<QuarantineSummary>,
+    pub quarantine: QuarantineSummary,
     /// Null on a single head.
     pub standby: Option<Standby>,
     pub nodes: NodeCounts,

@@ -52,7 +52,6 @@ pub struct SwitchCable {
     /// Such as `4xNDR`.
     pub rate: Option<String>,
     /// The ids of the findings that blame this cable.
-    #[serde(default)]
     pub findings: Vec<String>,
 }
 

@@ -134,10 +134,8 @@ pub struct History {
     /// The newest first. A dead cable is here, and makes no revision.
     pub findings: Vec<FindingEvent>,
     /// The newest first.
-    #[serde(default)]
     pub replacements: Vec<Replacement>,
     /// Whether the limit left any out.
-    #[serde(default)]
     pub more: bool,
     /// Nothing is known of findings that ended earlier.
     pub kept_since: Option<Time>,

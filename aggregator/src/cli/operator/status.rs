@@ -23,7 +23,7 @@ pub fn run(common: &Common) -> Result<ExitCode> {
         status.standby.iter().for_each(|heads| standby::summarize(screen, heads, status));
         cluster(screen, status);
         inputs_and_outputs(screen, status);
-        status.quarantine.iter().for_each(|summary| quarantine::summarize(screen, summary));
+        quarantine::summarize(screen, &status.quarantine);
         findings(screen, status);
     })?;
     Ok(u8::from(status.health >= Health::Warning).into())

@@ -53,7 +53,7 @@ function notices({ standby, hold, frozen, withheld }) {
 function figures({ nodes, leaf_groups, domains, agents, quarantine, revision, standby }) {
   const { connected, silent, never_seen } = agents;
   const count = (/** @type {string[]} */ ...states) =>
-    (quarantine?.states ?? []).reduce((sum, { state, nodes }) => sum + (states.includes(state) ? nodes : 0), 0);
+    quarantine.states.reduce((sum, { state, nodes }) => sum + (states.includes(state) ? nodes : 0), 0);
   const [drained, wouldDrain] = [count("drained", "draining", "releasing", "left-drained"), count("would-drain")];
   return facts(
     ["nodes", number(nodes.total)],

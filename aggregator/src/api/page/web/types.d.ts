@@ -46,7 +46,7 @@ interface Status {
   frozen: { since: string; reason: string } | null;
   hold: { message: string } | null;
   withheld: string | null;
-  quarantine: QuarantineSummary | null;
+  quarantine: QuarantineSummary;
   standby?: Standby | null;
   nodes: { total: number; unplaced: number };
   leaf_groups: number;
