@@ -80,9 +80,9 @@ fn examine(view: &View<'_>, query: &AllocationQuery) -> Reply<model::Allocation>
     let then =
         store.revision_at(since)?.map(|number| store.revision(number)).transpose()?.flatten();
     let topology = then.as_ref().map_or(&plan.topology, |revision| &revision.topology);
-    let (placed, unplaced): (Vec<_>, Vec<_>) = known.iter().partition(|node| {
-        topology.nodes.get(*node).is_some_and(|it| topology.is_placed(it) || it.domain.is_some())
-    });
+    let (placed, unplaced): (Vec<_>, Vec<_>) = known
+        .iter()
+        .partition(|node| topology.nodes.get(*node).is_some_and(|it| topology.locates(it)));
     let until = query.until.map_or(now, |it| it.0).max(since);
     let between =
         |since, until| suspects(&store, Nodes::new(known.clone()), known.len() == 1, since, until);

@@ -1,6 +1,6 @@
 //! The reasons not to publish a plan.
 
-use topofleet_common::NodeName;
+use topofleet_common::{NodeName, report::RdmaPort};
 use topofleet_topology::{Finding, Hold, Kind, Ledger, Severity, Topology, TopologyPlan};
 
 use super::{Content, Inventory, Settings, SourceId};
@@ -96,10 +96,10 @@ impl Withheld {
                 "Wait for the restart grace to end, or check `topofleet diff` and run `topofleet approve`."
             }
             Self::Restored(_) => {
-                "Mend the sources and let the agents reconnect; or compare the plan with the scheduler's file, and run `topofleet approve`."
+                "Mend the sources and let the agents reconnect; or check `topofleet diff FILE` with the scheduler's file, and run `topofleet approve`."
             }
             Self::Forgotten => {
-                "Restore a backup; or wait for the agents, compare the plan with the scheduler's file, and run `topofleet approve`."
+                "Restore a backup; or wait for the agents, check `topofleet diff FILE` with the scheduler's file, and run `topofleet approve`."
             }
         };
         let message = format!("nothing new is published: {}", self.reason());
@@ -115,7 +115,7 @@ pub fn is_sudden_loss(lost: usize, of: usize) -> bool {
 
 /// Whether anything is known of where any node is.
 pub fn locates_a_node(topology: &Topology) -> bool {
-    topology.nodes.values().any(|place| topology.is_placed(place) || place.domain.is_some())
+    topology.nodes.values().any(|place| topology.locates(place))
 }
 
 /// What a plan is judged by.
@@ -175,6 +175,18 @@ impl Gate<'_> {
         } else {
             None
         }
+    }
+
+    /// Whether a first revision would lack what the agents' first sweep is about to show.
+    pub(super) fn awaits_sweep(&self, plan: &TopologyPlan) -> bool {
+        let Self { settings, inventory, published, .. } = *self;
+        let mut heard = inventory.readings().keys().chain(inventory.errors().keys());
+        let sections = inventory.agents().values().filter_map(|agent| agent.report.rdma.as_ref());
+        published.is_none()
+            && settings.sweeps
+            && !plan.knows_tiers()
+            && !heard.any(|source| matches!(source, SourceId::Sweep(_)))
+            && sections.flat_map(|rdma| &rdma.ports).any(RdmaPort::can_sweep)
     }
 
     fn judge_change(

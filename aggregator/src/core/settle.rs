@@ -82,6 +82,7 @@ pub(super) struct Timers {
     pub grace_ends: Option<Timestamp>,
     /// Until when a source that has never answered holds up the others.
     pub starting_ends: Timestamp,
+    has_awaited_sweep: bool,
     pub checkpoint: Option<Burst>,
     pub snapshot: Timestamp,
     /// Whether that has been put off since the last one was taken.
@@ -110,6 +111,7 @@ impl Timers {
             plan: Some(now),
             grace_ends: Some(now + timing.restart_grace),
             starting_ends: now + timing.longest,
+            has_awaited_sweep: false,
             // A crash may have left it behind, and a backup has none.
             checkpoint: Some(Burst::new(now)),
             snapshot: now,
@@ -120,6 +122,15 @@ impl Timers {
 
     pub(super) fn evidence_changed(&mut self, now: Timestamp) {
         self.burst.get_or_insert(Burst::new(now)).extend(now);
+    }
+
+    /// The first sweep starts with the agents, which can be long after the daemon's start. False
+    /// once it has had the time that any source gets.
+    pub(super) fn await_sweep(&mut self, timing: &Timing, now: Timestamp) -> bool {
+        if !std::mem::replace(&mut self.has_awaited_sweep, true) {
+            self.starting_ends = now + timing.longest;
+        }
+        now < self.starting_ends
     }
 
     pub(super) fn record_changed(&mut self, now: Timestamp) {

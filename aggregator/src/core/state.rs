@@ -383,6 +383,13 @@ impl State {
         self.plans += 1;
         let plan = next.plan.clone();
         next.withheld = self.gate(now).judge(&plan, approved);
+        if next.withheld.is_none()
+            && !approved
+            && self.gate(now).awaits_sweep(&plan)
+            && self.timers.await_sweep(&self.settings.settle, now)
+        {
+            next.withheld = Some(Withheld::Starting(vec!["the fabric".into()]));
+        }
 
         let held = controls.as_ref().unwrap_or(&self.published.controls);
         let publishes = next.withheld.is_none() && held.frozen.is_none();

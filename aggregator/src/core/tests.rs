@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use topofleet_common::{
     ClusterUuid, DomainAnswer, DomainId, Guid, NodeName, Timestamp,
     cabling::Cabling,
-    report::{FabricInfo, FabricState, Gpu, Host, NodeReport, Nvlink},
+    report::{
+        FabricInfo, FabricState, Gpu, Host, LinkLayer, NodeReport, Nvlink, PortState, Rdma,
+        RdmaPort,
+    },
 };
 use topofleet_topology::{Agent, ScheduledNode, SourceData, Tray, hostlist};
 
@@ -152,8 +155,13 @@ impl Rig {
         self.wait(15);
     }
 
-    /// Each hostlist is a domain, unless it starts with `!`.
     fn say(&mut self, domains: &[&str]) {
+        self.tell_of(domains);
+        self.wait(15);
+    }
+
+    /// Each hostlist is a domain, unless it starts with `!`.
+    fn tell_of(&mut self, domains: &[&str]) {
         let trays = domains.iter().enumerate().flat_map(|(at, list)| {
             let domain = DomainId::from_label(&format!("d{at}")).filter(|_| !list.starts_with('!'));
             let answer = domain.map_or(DomainAnswer::NoDomain("none".into()), DomainAnswer::Member);
@@ -165,10 +173,9 @@ impl Rig {
             };
             names(list.trim_start_matches('!')).into_iter().map(tray)
         });
-        self.read(
-            file(),
-            Content::Fabric(SourceData { trays: trays.collect(), ..SourceData::default() }.into()),
-        );
+        let content =
+            Content::Fabric(SourceData { trays: trays.collect(), ..SourceData::default() }.into());
+        self.feed(Input::Event(Event::SourceRead { source: file(), content, at: self.now }));
     }
 
     fn kinds(&mut self) -> Vec<String> {
@@ -188,6 +195,33 @@ fn a_source_that_says_the_same_again_causes_no_plan_and_no_write() {
         before
     );
     assert_eq!(rig.state.snapshot(rig.now).sources[&file()].observed_at, Some(again));
+}
+
+#[test]
+fn the_first_revision_waits_for_the_first_sweep_but_not_for_long() {
+    for (sweep_fails, seconds) in [(true, 2), (false, 10)] {
+        let mut rig = Rig::new(Settings { sweeps: true, ..Settings::default() });
+        rig.wait(600);
+        let port = RdmaPort {
+            link_layer: LinkLayer::InfiniBand,
+            state: PortState::Active,
+            ..RdmaPort::default()
+        };
+        let rdma = Some(Rdma { ports: vec![port], ..Rdma::default() }.into());
+        let report = NodeReport { rdma, ..NodeReport::new("n1".parse().unwrap()) };
+        rig.feed(Input::Event(Event::AgentReported(report)));
+        rig.tell_of(&["n1"]);
+        rig.wait(5);
+        assert!(rig.published.is_empty());
+        if sweep_fails {
+            let (source, error) = (SourceId::Sweep(None), "no answer".into());
+            rig.feed(Input::Event(Event::SourceFailed { source, error }));
+        }
+        rig.wait(seconds);
+        let withheld = rig.state.snapshot(rig.now).withheld;
+        assert!(withheld.is_none_or(|why| !why.contains("the fabric")));
+        assert!(sweep_fails || rig.published.len() == 1);
+    }
 }
 
 #[test]

@@ -57,6 +57,10 @@ impl RdmaPort {
     }
 
     /// Whether the link has trained, with or without a subnet manager.
+    pub fn can_sweep(&self) -> bool {
+        (self.role, self.link_layer) == (PortRole::Data, LinkLayer::InfiniBand) && self.is_up()
+    }
+
     pub fn is_up(&self) -> bool {
         matches!(self.state, PortState::Init | PortState::Armed | PortState::Active)
     }

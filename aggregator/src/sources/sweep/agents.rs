@@ -8,7 +8,7 @@ use std::{
 use topofleet_common::{
     Guid, NodeName,
     cabling::{Cabling, Endpoint, Port, SwitchPort},
-    report::{LinkLayer, Neighbours, NodeReport, PortRole, Rdma, RdmaPort},
+    report::{Neighbours, NodeReport, Rdma, RdmaPort},
     wire::{Message, SweepRequest},
 };
 
@@ -47,10 +47,7 @@ impl Sections {
     }
 
     pub fn live_ports(&self) -> impl Iterator<Item = LivePort<'_>> {
-        let is_live = |port: &&RdmaPort| {
-            (port.role, port.link_layer) == (PortRole::Data, LinkLayer::InfiniBand) && port.is_up()
-        };
-        self.ports().filter(is_live).filter_map(|details| {
+        self.ports().filter(|port| port.can_sweep()).filter_map(|details| {
             let mut neighbours = self.neighbours.as_ref()?.ports.iter();
             let far =
                 neighbours.find(|far| far.port == details.port && far.device == details.device)?;
@@ -126,7 +123,7 @@ impl Skipped {
 
 #[cfg(test)]
 mod tests {
-    use topofleet_common::report::{Cloud, Instance, Neighbour, PortState};
+    use topofleet_common::report::{Cloud, Instance, LinkLayer, Neighbour, PortState};
 
     use super::*;
 

@@ -172,9 +172,11 @@ impl TopologyPlan {
         };
 
         layout.approved = false;
-        // Agents arrive one by one, and show the leaves before a sweep shows the tiers above.
-        let tiers_known = || layout.groups.values().all(|group| !group.parent_assumed);
-        if located == scheduled && layout.seed.is_among(topology.nodes.keys()) && tiers_known() {
+        // Agents arrive one by one, and show domains and leaves before a sweep shows the tiers.
+        if located == scheduled
+            && layout.seed.is_among(topology.nodes.keys())
+            && knows_tiers(&layout)
+        {
             Arc::make_mut(&mut layout.seed).groups.clear();
         }
         let mut next = match too_early {
@@ -237,6 +239,11 @@ impl TopologyPlan {
         }
     }
 
+    /// False while no switch is known, or the tiers above some leaves are only assumed.
+    pub fn knows_tiers(&self) -> bool {
+        knows_tiers(&self.working.layout)
+    }
+
     pub fn evidence(&self) -> &Evidence {
         &self.working.evidence
     }
@@ -253,6 +260,10 @@ impl Working {
     pub fn live_nvlink(&self, host: usize) -> Option<&Nvlink> {
         self.evidence.agents[&self.survey.live_agent(host)?.node].report.nvlink.as_deref()
     }
+}
+
+fn knows_tiers(layout: &Layout) -> bool {
+    !layout.groups.is_empty() && layout.groups.values().all(|group| !group.parent_assumed)
 }
 
 fn remembered(survey: &Survey, records: &[NodeRecord]) -> BTreeMap<NodeName, NodeRecord> {

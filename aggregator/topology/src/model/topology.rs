@@ -80,4 +80,9 @@ impl Topology {
     pub fn is_placed(&self, placement: &Placement) -> bool {
         self.groups.get(placement.group).is_some_and(|group| group.name != UNPLACED)
     }
+
+    /// Whether anything is known of where a node is. A domain is enough for blocks, but not for a tree.
+    pub fn locates(&self, placement: &Placement) -> bool {
+        self.is_placed(placement) || placement.domain.is_some()
+    }
 }

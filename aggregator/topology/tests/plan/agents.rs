@@ -128,6 +128,13 @@ fn a_seed_waits_for_the_last_agent_and_for_the_sweep() {
     let top = SeedSwitch { name: "top".into(), children, nodes: vec![] };
     site.ledger = Ledger::seeded(&[leaf("r1", "p1u1n[1-4]"), leaf("r2", "p1u2n[1-4]"), top], &[]);
     let (swept, agents) = (std::mem::take(&mut site.cabling), site.agents.clone());
+    site.agents.clear();
+    site.domain("p1u[1-2]n[1-4]", "rack", 1);
+    site.scheduled = Some(nodes("p1u[1-2]n[1-4]"));
+    let by_domain = site.plan().topology;
+    assert!(by_domain.nodes.values().all(|place| by_domain.locates(place)));
+    site.scheduled = None;
+    site.agents = agents.clone();
     site.agents.retain(|node, _| node.as_str().starts_with("p1u1"));
     site.plan();
     site.agents = agents;
