@@ -27,6 +27,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 pub use config::{Args, Config, Site};
 use parking_lot::{Mutex, MutexGuard};
+pub(crate) use quic::Socket;
 use quinn_proto::ServerConfig;
 use tokio::{
     sync::{Notify, watch},

@@ -8,10 +8,7 @@ mod screen;
 mod sources;
 mod turns;
 
-use std::{
-    net::{SocketAddr, UdpSocket},
-    sync::Arc,
-};
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
 pub use rehearsal::rehearse;
@@ -31,6 +28,7 @@ use crate::{
     api::{self, Front, Handle},
     config::Config,
     fence::Fence,
+    fleet,
     standby::Follower,
     store::{Role, SharedStore, Store},
 };
@@ -69,9 +67,9 @@ impl Daemon {
             (SharedStore::new(store), api::Server::bind(&config.http, &config.state_dir).await?);
         if has_standby {
             // Every term must have the same port, and a head that cannot have it is no standby.
-            let bound = UdpSocket::bind(listen).and_then(|socket| socket.local_addr());
-            config.fleet.listen =
-                bound.with_context(|| format!("listening for agents on UDP {listen}"))?;
+            let bound = fleet::Socket::bind(listen).and_then(|socket| socket.local_addr());
+            let bound = bound.with_context(|| format!("listening for agents on UDP {listen}"))?;
+            config.fleet.listen.set_port(bound.port());
         }
 
         let config = Arc::new(config);

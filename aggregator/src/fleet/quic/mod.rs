@@ -15,4 +15,5 @@ mod tests;
 pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use handshake::{CHANNEL_BINDING, Handshakes};
+pub use socket::Socket;
 pub use stream::Stream;
