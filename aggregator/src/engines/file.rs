@@ -13,7 +13,7 @@ use futures::{FutureExt, future::BoxFuture};
 use topofleet_common::service::{Backoff, PUBLIC, mode_of_copy};
 use topofleet_topology::{
     Finding, Kind, Severity, Subject, Topology,
-    slurm::{Cluster, Format, HEADER, Version, lint},
+    slurm::{Cluster, File as SlurmFile, Format, HEADER, Version, lint},
 };
 
 use super::{Engine, EngineLink, slurm};
@@ -113,28 +113,29 @@ impl Config {
         fence: &Fence,
     ) -> Result<(Vec<Finding>, SlurmTarget)> {
         let version = self.slurm.version.unwrap_or(Version::NEWEST);
-        if keeps && self.holds_safe_file(version, cluster.as_ref(), topology) {
-            return Ok((Vec::new(), SlurmTarget { version, cluster }));
-        }
         let rendered = self.slurm.render(topology, self.format, cluster.as_ref())?;
-        check_replaceable(&self.path)?;
-        keep_foreign_file(&self.path, fence)?;
-        fence.write(&self.path, rendered.text.as_bytes(), PUBLIC)?;
+        let present = keeps.then(|| self.present(version, cluster.as_ref(), topology)).flatten();
+        if !present.is_some_and(|file| file.stands_for(&rendered.file, topology, version)) {
+            check_replaceable(&self.path)?;
+            keep_foreign_file(&self.path, fence)?;
+            fence.write(&self.path, rendered.text.as_bytes(), PUBLIC)?;
+        }
         Ok((rendered.findings, SlurmTarget { version, cluster }))
     }
 
-    fn holds_safe_file(
+    /// What the path holds, if it is topofleet's and passes the lint.
+    fn present(
         &self,
         version: Version,
         cluster: Option<&Cluster>,
         topology: &Topology,
-    ) -> bool {
+    ) -> Option<SlurmFile> {
+        let text = self.path.is_file().then(|| fs::read_to_string(&self.path).ok()).flatten()?;
         let nodes = topology.nodes.keys().map(|name| (name.clone(), Default::default()));
         let bare = Cluster { nodes: nodes.collect(), ..Cluster::default() };
-        let is_safe =
-            |text: &str| lint(text, self.format, version, cluster.unwrap_or(&bare)).is_ok();
-        self.path.is_file()
-            && fs::read_to_string(&self.path).is_ok_and(|it| it.starts_with(HEADER) && is_safe(&it))
+        lint(&text, self.format, version, cluster.unwrap_or(&bare))
+            .ok()
+            .filter(|_| text.starts_with(HEADER))
     }
 
     fn failure(&self, cause: &str, applied: Option<u64>) -> EngineStatus {

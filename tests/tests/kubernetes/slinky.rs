@@ -195,7 +195,7 @@ fn a_freeze_keeps_the_file_of_another_release() {
 
     let has_blocks = || !file(&site, "topology.yaml").unwrap().blocks().is_empty();
     let aggregator = site.serve(&settings("block"));
-    wait_for_status(&aggregator, "slinky: the file stays until the freeze ends");
+    wait_for_status(&aggregator, "the file stays until the freeze ends");
     assert!(!has_blocks());
     aggregator.ask(["resume"]).success();
     wait_for("the new file", has_blocks);

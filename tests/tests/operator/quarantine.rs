@@ -17,6 +17,8 @@ fn a_dry_run_shows_who_would_be_drained() {
 
     assert!(site.say("node gb001-01").contains("quarantine for slow-link: would be drained"));
     assert!(site.json("node gb001-02")["quarantine"].is_null());
+    // The review after the one that opens a case says what keeps it open.
+    wait_for("the obstacle", || site.json("node gb001-01")["quarantine"]["obstacle"].is_string());
     let listed = site.http("GET /api/v1/quarantine", &[], "").json();
     assert_eq!([&listed["apply"], &listed["max_nodes"]], [&json!("dry-run"), &json!(1)]);
     assert_eq!(listed["cases"][0], site.json("node gb001-01")["quarantine"]);

@@ -109,8 +109,12 @@ impl Engine {
 
     /// Each hostlist is a rack: `leafN` under `top`, and the block `rackN`. An empty one is padding.
     pub fn publish(&self, racks: &[&str]) -> u64 {
+        self.publish_whole(topology(racks))
+    }
+
+    pub fn publish_whole(&self, topology: Topology) -> u64 {
         let number = self.revisions.borrow().as_ref().map_or(1, |last| last.number + 1);
-        self.revisions.send_replace(Some(Arc::new(Revision { number, topology: topology(racks) })));
+        self.revisions.send_replace(Some(Arc::new(Revision { number, topology })));
         number
     }
 

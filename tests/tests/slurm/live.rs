@@ -2,11 +2,12 @@
 
 use std::fs;
 
+use topofleet_common::DomainId;
 use topofleet_tests::{wait_for, write};
-use topofleet_topology::{Severity, slurm::Version};
+use topofleet_topology::{Group, Severity, UNPLACED, slurm::Version};
 
 use crate::{
-    engine::Engine,
+    engine::{Engine, topology},
     lab::{Lab, Release, names},
     on,
 };
@@ -68,17 +69,36 @@ fn changes_are_batched_even_across_a_restart(release: Release) {
 on!(a_freeze_keeps_the_file_of_another_release: v24_11);
 fn a_freeze_keeps_the_file_of_another_release(release: Release) {
     let lab = running_site(release);
-    let engine = Engine::linked(&lab, "");
-    engine.apply(&RACKS);
-    let before = lab.read("etc/topology.conf");
+    Engine::linked(&lab, "").apply(&RACKS);
+    let earlier = lab.read("etc/topology.conf") + "# As another release wrote it.\n";
+    for name in ["published/topology.conf", "published/topology.conf.written"] {
+        write(lab.path(name), &earlier);
+    }
+    let engine = Engine::start(Engine::config(&lab, ""));
     let of_format_1 = serde_json::from_str(r#"{"since": 0, "reason": "upgrade"}"#);
     engine.freeze.send_replace(of_format_1.expect("a freeze"));
-    // This stands for another way to write the same revision.
+    engine.apply(&RACKS);
+    assert_eq!((lab.read("etc/topology.conf"), lab.reconfigures()), (earlier, 1));
+    // As when a rollback had yet to be applied.
     engine.apply(&SWAPPED);
-    assert_eq!((lab.read("etc/topology.conf"), lab.reconfigures()), (before, 1));
-    assert!(lab.read("published/topology.conf.proposed").contains("Nodes=n[1-3,8]"));
-    engine.freeze.send_replace(None);
-    wait_for("the new file", || lab.topology().contains("Nodes=n[1-3,8]"));
+    assert!(lab.topology().contains("Nodes=n[1-3,8]"), "{}", lab.topology());
+}
+
+on!(domains_alone_are_enough_for_blocks: v24_11);
+fn domains_alone_are_enough_for_blocks(release: Release) {
+    let lab = Lab::new(release, "n[1-8]", "TopologyPlugin=topology/block");
+    write(lab.path("etc/topology.conf"), "BlockName=all Nodes=n[1-8]\nBlockSizes=8\n");
+    lab.start();
+    let mut racks = topology(&RACKS);
+    racks.groups =
+        vec![Group { name: UNPLACED.into(), nodes: names("n[1-8]"), ..Group::default() }];
+    racks.blocks.iter_mut().for_each(|block| block.domain = DomainId::from_label(&block.name));
+    for place in racks.nodes.values_mut() {
+        (place.group, place.domain) = (0, racks.blocks[place.block].domain.clone());
+    }
+    let engine = Engine::linked(&lab, "format = 'block'");
+    engine.wait_until_applied(engine.publish_whole(racks));
+    assert!(lab.topology().contains("Nodes=n[5-8] BlockSize=4"), "{}", lab.topology());
 }
 
 on!(a_dry_run_changes_nothing_and_says_what_would: v24_11);

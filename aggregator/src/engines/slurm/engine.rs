@@ -134,8 +134,8 @@ impl Engine {
         self.folder
             .write(&proposed, rendered.text.as_bytes())
             .map_err(|error| pass.folder_failed(&error))?;
-        let kept = link.keeps_file().then(|| self.last_written(&site)).flatten();
-        let rendered = kept.unwrap_or(rendered);
+        let kept = link.keeps_file().then(|| self.earlier_file(&rendered, revision, &site));
+        let rendered = kept.flatten().unwrap_or(rendered);
 
         let (config, scontrol, folder) = (&self.config, &self.scontrol, &self.folder);
         let attempt = Attempt { config, scontrol, folder, rendered: &rendered };
@@ -227,11 +227,6 @@ impl Engine {
 
     /// The file must suit the Slurm that runs, and the one that slurm.conf now describes.
     fn render(&mut self, topology: &Topology, running: &Running, site: &Site) -> Result<Rendered> {
-        let located = topology.nodes.iter().filter(|(_, place)| topology.is_placed(place));
-        anyhow::ensure!(
-            running.has_any(located.map(|(name, _)| name)),
-            "the topology locates none of Slurm's nodes"
-        );
         let version = self.config.version.map_or(running.version, |set| set.min(running.version));
         let mut cluster = running.cluster.clone();
         for name in &site.removed {
@@ -240,6 +235,13 @@ impl Engine {
         let mut options = self.config.options(Some(&cluster));
         options.version = Some(version);
         let rendered = slurm::render(topology, site.format, &options)?;
+        let has_tree = !rendered.file.switches().is_empty();
+        let is_known = if has_tree { Topology::is_placed } else { Topology::locates };
+        let located = topology.nodes.iter().filter(|(_, place)| is_known(topology, place));
+        anyhow::ensure!(
+            running.has_any(located.map(|(name, _)| name)),
+            "the topology locates none of Slurm's nodes"
+        );
         if let Some(next) = &site.next {
             let linted = slurm::lint(&rendered.text, site.format, version, next);
             linted.context("it would not suit the slurm.conf on disk")?;
@@ -248,14 +250,15 @@ impl Engine {
         Ok(rendered)
     }
 
-    /// `None` unless it suits the clusters that [`Self::render`] has just written for.
-    fn last_written(&self, site: &Site) -> Option<Rendered> {
+    /// The file that was last written, if it can stay in place of the `fresh` one.
+    fn earlier_file(&self, fresh: &Rendered, revision: &Revision, site: &Site) -> Option<Rendered> {
         let text = String::from_utf8(folder::read(&self.folder.copy(WRITTEN)).ok()??).ok()?;
         let SlurmTarget { version, cluster } = self.target.as_deref()?;
         let lint = |cluster| slurm::lint(&text, site.format, *version, cluster).ok();
         let file =
             lint(cluster.as_ref()?).filter(|_| site.next.iter().all(|it| lint(it).is_some()))?;
-        Some(Rendered { text, file, findings: Vec::new() })
+        let stands = file.stands_for(&fresh.file, &revision.topology, *version);
+        stands.then_some(Rendered { text, file, findings: Vec::new() })
     }
 }
 

@@ -88,18 +88,10 @@ pub async fn sync(
         }
         return Ok(());
     }
-    if cluster.freeze.borrow().as_ref().is_some_and(Freeze::outlasted_an_upgrade) {
-        map.resource()?;
-        if present(map, config.key())
-            .or_else(|| present(map, slurm::Format::Tree.file_name()))
-            .is_some()
-        {
-            pass.counts.push("the file stays until the freeze ends".into());
-            return Ok(());
-        }
-    }
     let located = nodes::located(cluster, pass.topology);
-    pass.refuse_empty(!located.values().any(|placement| pass.topology.is_placed(placement)))?;
+    let has_tree = matches!(config.format, Some(slurm::Format::Tree | slurm::Format::Yaml));
+    let is_known = if has_tree { Topology::is_placed } else { Topology::locates };
+    pass.refuse_empty(!located.values().any(|placement| is_known(pass.topology, placement)))?;
     pods.resource()?;
     pods::update(&mut history.slurmds, &pods.state().objects, Instant::now());
     pass.count(history.slurmds.len(), "slurmd pod");
@@ -126,6 +118,15 @@ pub async fn sync(
             units_in_use(&mut history.named_at, &cluster.nodes.state().objects, &present);
         pinned.extend(places.values().flat_map(|annotation| units(annotation)));
         let rendered = renderer.render(renderer.hosts(), skeleton, &pinned).map_err(unwritable)?;
+        let stands = || match skeleton {
+            true => !present.topologies.is_empty(),
+            false => present.stands_for(&rendered.file, pass.topology, slurm::Version::NEWEST),
+        };
+        if cluster.freeze.borrow().as_ref().is_some_and(Freeze::outlasted_an_upgrade) && stands() {
+            // The annotations stay too, since new ones could name units that this file lacks.
+            pass.counts.push("the file stays until the freeze ends".into());
+            return Ok(());
+        }
         pass.findings.extend(rendered.findings);
         check_size(config, map.state().objects.values().next(), &rendered.text)?;
         pass.converge(map, &|maps| store(&cluster.config, maps, Some(&rendered.text))).await?;

@@ -3,6 +3,7 @@
 mod capacity;
 mod cluster;
 mod conf;
+mod earlier;
 mod file;
 pub mod fit;
 mod imex;
