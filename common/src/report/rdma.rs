@@ -56,11 +56,11 @@ impl RdmaPort {
             && (shares(self.port_guid, whole.port_guid) || shares(self.node_guid, whole.node_guid))
     }
 
-    /// Whether the link has trained, with or without a subnet manager.
     pub fn can_sweep(&self) -> bool {
         (self.role, self.link_layer) == (PortRole::Data, LinkLayer::InfiniBand) && self.is_up()
     }
 
+    /// Whether the link has trained, with or without a subnet manager.
     pub fn is_up(&self) -> bool {
         matches!(self.state, PortState::Init | PortState::Armed | PortState::Active)
     }

@@ -51,6 +51,9 @@ fn a_dead_spine_of_one_of_two_pods_is_no_fault_of_its_twin() {
     for ledger in [&Ledger::default(), &remembered] {
         assert_eq!(warnings(&plan(cluster.evidence(LATER), ledger)), ["missing-switch "]);
     }
+    // The pods are then alike again, and only the cores show the loss.
+    cluster.switches.iter_mut().rfind(|switch| switch.tier == 1).unwrap().powered = false;
+    assert_eq!(warnings(&plan(cluster.evidence(LATER), &Ledger::default())), ["missing-switch "]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, sleep};
 use topofleet_topology::{
     Finding, ScheduledNode, Severity, Topology,
-    slurm::{self, Cluster, Rendered},
+    slurm::{self, Body, Cluster, Rendered},
 };
 
 use super::{
@@ -235,8 +235,12 @@ impl Engine {
         let mut options = self.config.options(Some(&cluster));
         options.version = Some(version);
         let rendered = slurm::render(topology, site.format, &options)?;
-        let has_tree = !rendered.file.switches().is_empty();
-        let is_known = if has_tree { Topology::is_placed } else { Topology::locates };
+        let mut trees =
+            rendered.file.topologies.iter().filter(|it| matches!(it.body, Body::Tree(_)));
+        let uses_tree = trees.any(|tree| {
+            tree.cluster_default || cluster.partitions.values().any(|it| tree.serves(it))
+        });
+        let is_known = if uses_tree { Topology::is_placed } else { Topology::locates };
         let located = topology.nodes.iter().filter(|(_, place)| is_known(topology, place));
         anyhow::ensure!(
             running.has_any(located.map(|(name, _)| name)),

@@ -35,6 +35,38 @@ fn lost_switches(view: &View, diagnosis: &mut Diagnosis) {
     for ids in grouped(uppers.map(|(id, group)| (group.tier, *id))).into_values() {
         lacking_spines(view, diagnosis, &ids);
     }
+    stranded_cores(view, diagnosis);
+}
+
+/// Dead spines that no count shows, as when each of two pods has lost one.
+fn stranded_cores(view: &View, diagnosis: &mut Diagnosis) {
+    let tiers = &view.tiers;
+    let cores = tiers.stranded.iter().filter_map(|&core| Some((tiers.as_upper[core]?, core)));
+    for (family, cores) in grouped(cores) {
+        let is_reported = |&spine: &usize| {
+            tiers.total(spine) == 0
+                || view.homes[spine].is_some_and(|pod| {
+                    let mut remembered = view.group(pod).switches.iter();
+                    diagnosis.short_groups.contains(&pod)
+                        || remembered.any(|it| diagnosis.missing_switches.contains(&it.guid))
+                })
+        };
+        if tiers.families[family].lowers.iter().any(is_reported) {
+            continue;
+        }
+        let spines = tally(cores.iter().flat_map(|&core| &view.survey.neighbours[core]).copied());
+        let cores = view.labels(cores.into_iter());
+        let message = format!(
+            "{} {} only {}, so another pod lacks {}",
+            list(cores.clone()),
+            agree(cores.len(), "reaches", "reach"),
+            list(view.labels(spines.iter().map(|it| it.0))),
+            agree(spines.len(), "a spine", "spines"),
+        );
+        let finding =
+            Finding::new(Kind::MissingSwitch, Severity::Warning, message, remedies::SWITCH);
+        diagnosis.found.push(finding.with_switches(cores));
+    }
 }
 
 fn remembered_switches(view: &View, diagnosis: &mut Diagnosis) {

@@ -27,9 +27,11 @@ pub struct Family {
     pub lowers: Vec<usize>,
 }
 
-/// Every list but `families` has an entry for each switch.
+/// Every list but the first two has an entry for each switch.
 pub struct Tiers {
     pub families: Vec<Family>,
+    /// Cores that reach only one pod, and that the tree therefore lacks.
+    pub stranded: Vec<usize>,
     /// The family in which it is an upper switch.
     pub as_upper: Vec<Option<usize>>,
     /// The family in which it is a lower one.
@@ -45,6 +47,7 @@ impl Tiers {
         let count = survey.switches.len();
         let mut tiers = Self {
             families: Vec::new(),
+            stranded: Vec::new(),
             as_upper: vec![None; count],
             as_lower: vec![None; count],
             uplinks: vec![Vec::new(); count],
@@ -154,6 +157,7 @@ impl Tiers {
         let Some(above) = uppers.iter().find_map(|&upper| self.as_lower[upper]) else { return };
         self.as_upper[switch] = Some(above);
         self.families[above].uppers.push(switch);
+        self.stranded.push(switch);
         for upper in uppers {
             self.uplinks[upper] = self.cables_into(survey, above, upper);
         }

@@ -89,8 +89,9 @@ pub async fn sync(
         return Ok(());
     }
     let located = nodes::located(cluster, pass.topology);
-    let has_tree = matches!(config.format, Some(slurm::Format::Tree | slurm::Format::Yaml));
-    let is_known = if has_tree { Topology::is_placed } else { Topology::locates };
+    let uses_tree = config.format == Some(slurm::Format::Tree)
+        || config.topologies.iter().any(|it| it.plugin == slurm::Plugin::Tree);
+    let is_known = if uses_tree { Topology::is_placed } else { Topology::locates };
     pass.refuse_empty(!located.values().any(|placement| is_known(pass.topology, placement)))?;
     pods.resource()?;
     pods::update(&mut history.slurmds, &pods.state().objects, Instant::now());
