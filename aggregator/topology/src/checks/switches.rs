@@ -55,7 +55,7 @@ fn stranded_cores(view: &View, diagnosis: &mut Diagnosis) {
             continue;
         }
         let spines = tally(cores.iter().flat_map(|&core| &view.survey.neighbours[core]).copied());
-        let cores = view.labels(cores.into_iter());
+        let cores = view.labels(cores);
         let message = format!(
             "{} {} only {}, so another pod lacks {}",
             list(cores.clone()),
