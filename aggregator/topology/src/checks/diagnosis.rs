@@ -29,6 +29,11 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    /// Whether one of the group's remembered switches has been reported missing.
+    pub fn has_lost_switch(&self, view: &View, group: GroupId) -> bool {
+        view.group(group).switches.iter().any(|it| self.missing_switches.contains(&it.guid))
+    }
+
     /// Splits hosts by leaf group, unless too many groups are affected. Hosts behind dead switches
     /// are left out.
     pub fn by_rack(&self, view: &View, hosts: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {

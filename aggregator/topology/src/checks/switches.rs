@@ -46,9 +46,7 @@ fn stranded_cores(view: &View, diagnosis: &mut Diagnosis) {
         let is_reported = |&spine: &usize| {
             tiers.total(spine) == 0
                 || view.homes[spine].is_some_and(|pod| {
-                    let mut remembered = view.group(pod).switches.iter();
-                    diagnosis.short_groups.contains(&pod)
-                        || remembered.any(|it| diagnosis.missing_switches.contains(&it.guid))
+                    diagnosis.short_groups.contains(&pod) || diagnosis.has_lost_switch(view, pod)
                 })
         };
         if tiers.families[family].lowers.iter().any(is_reported) {

@@ -38,8 +38,7 @@ pub fn check(view: &View, diagnosis: &mut Diagnosis) {
         };
         let lowers: Vec<_> = family.lowers.iter().copied().filter(is_judged).collect();
         let mut found = compare::compare(view, family, &lowers);
-        let mut remembered = family.group.iter().flat_map(|&group| &view.group(group).switches);
-        if remembered.any(|switch| diagnosis.missing_switches.contains(&switch.guid)) {
+        if family.group.is_some_and(|group| diagnosis.has_lost_switch(view, group)) {
             found.deviations.retain(|deviation| !deviation.short.is_empty());
             found.short_planes.clear();
         }
@@ -83,15 +82,11 @@ fn remembered_uplinks(view: &View, diagnosis: &mut Diagnosis, reported: &HashSet
     for (&parent, children) in &families {
         let family = || children.iter().chain([&parent]);
         let lateral = view.group(parent).switches.is_empty();
-        let suspects = family()
-            .filter(|&&id| lateral || id == parent)
-            .flat_map(|&id| &view.group(id).switches);
+        let mut suspects = family().filter(|&&id| lateral || id == parent);
         let surveyed = family()
             .flat_map(|&id| view.present(id))
             .any(|switch| survey.switches[switch].surveyed);
-        if !surveyed
-            || suspects.into_iter().any(|switch| diagnosis.missing_switches.contains(&switch.guid))
-        {
+        if !surveyed || suspects.any(|&id| diagnosis.has_lost_switch(view, id)) {
             continue;
         }
         let records = children
